@@ -1,0 +1,88 @@
+//! The simulator's settings.
+
+use std::time::Duration;
+
+/// How the simulator behaves. The default is instant and unthrottled.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// Seeds latencies, snapshot points and generated ids.
+    pub seed: u64,
+    /// Scheme and authority of every link. Unset, it is the first listener's URL, or
+    /// `https://arm.test` without a listener.
+    pub origin: Option<String>,
+    /// Most items on one page of a list.
+    pub page_size: usize,
+    /// Makes every other page of a list, from the first on, an empty one with a `nextLink`.
+    pub empty_pages: bool,
+    /// Time to answer a GET of one resource, or a poll.
+    pub member_latency: Latency,
+    /// Time to answer one page of a list.
+    pub page_latency: Latency,
+    /// Time to answer anything but a GET.
+    pub write_latency: Latency,
+    /// How long an operation runs after its write was accepted.
+    pub operation_duration: Duration,
+    /// The `Retry-After` that paces polls, in seconds.
+    pub poll_retry_after: u32,
+    /// Enforces the token buckets. When off, the quota headers always show a full bucket.
+    pub quota: bool,
+    /// Compresses answers for callers that accept gzip.
+    pub gzip: bool,
+    /// Gives a new scale-set VM the lowest free instance id, not one never used.
+    pub reuse_instance_ids: bool,
+    /// Pads the unfiltered SKU list to at least this size. ARM's reaches 78 MB.
+    pub sku_list_bytes: usize,
+    /// How many of the latest requests the log keeps.
+    pub log_capacity: usize,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            seed: 0,
+            origin: None,
+            page_size: 100,
+            empty_pages: false,
+            member_latency: Latency::default(),
+            page_latency: Latency::default(),
+            write_latency: Latency::default(),
+            operation_duration: Duration::from_secs(1),
+            poll_retry_after: 1,
+            quota: false,
+            gzip: false,
+            reuse_instance_ids: false,
+            sku_list_bytes: 0,
+            log_capacity: 10_000,
+        }
+    }
+}
+
+/// A delay drawn evenly from `base..=base + jitter`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Latency {
+    /// The shortest delay.
+    pub base: Duration,
+    /// The most that is added to it.
+    pub jitter: Duration,
+}
+
+impl Latency {
+    /// A latency given in milliseconds.
+    pub const fn millis(base: u64, jitter: u64) -> Self {
+        Self {
+            base: Duration::from_millis(base),
+            jitter: Duration::from_millis(jitter),
+        }
+    }
+
+    /// Draws the waits before and after the moment at which a request meets the state.
+    pub(crate) fn draw(self, random: &mut fastrand::Rng) -> (Duration, Duration) {
+        // Whole milliseconds, or the timer would round both waits up.
+        let total = (self.base + self.jitter.mul_f64(random.f64())).as_millis() as u64;
+        let before = random.u64(0..=total);
+        (
+            Duration::from_millis(before),
+            Duration::from_millis(total - before),
+        )
+    }
+}

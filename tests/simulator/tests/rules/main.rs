@@ -1,0 +1,6 @@
+//! The simulator keeps the rules that other tests rely on.
+
+mod client;
+mod reads;
+mod refusals;
+mod writes;
