@@ -94,7 +94,10 @@ impl Simulator {
         let path = scope.join(&format!("resourceGroups/{name}"));
         if store.get(&path).is_none() {
             let properties = json!({ "provisioningState": "Succeeded" });
-            store.put(&path, json!({ "type": "Microsoft.Resources/resourceGroups", "location": LOCATION, "tags": {}, "properties": properties }));
+            store.put(
+                &path,
+                json!({ "location": LOCATION, "tags": {}, "properties": properties }),
+            );
         }
         Group {
             simulator: self.clone(),

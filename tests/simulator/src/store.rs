@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use crate::{
     bodies::{compute, network},
-    path::{INSTANCE, Path, SCALE_SET},
+    path::{GROUP, INSTANCE, Path, SCALE_SET},
     random::guid,
 };
 
@@ -178,7 +178,9 @@ impl Store {
         if path.kind != INSTANCE || body["name"].is_null() {
             body["name"] = json!(path.name());
         }
-        if body["type"].is_null() && path.kind.contains('.') {
+        if path.kind == GROUP {
+            body["type"] = json!("Microsoft.Resources/resourceGroups");
+        } else if body["type"].is_null() && path.kind.contains('.') {
             body["type"] = json!(path.type_name());
         }
         if let Some(etag) = &etag {

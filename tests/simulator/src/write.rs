@@ -13,7 +13,7 @@ use crate::{
     reply::Reply,
     scale_set::MAX_CAPACITY,
     store::{Resource, properties},
-    world::{World, set_field},
+    world::{World, owner, set_field},
 };
 
 /// Fields of `properties` that the provider owns, whatever a write says.
@@ -69,10 +69,7 @@ impl World {
             self.find(&path.parent())?;
         }
         check_conditions(call, existing.as_deref())?;
-        if existing
-            .as_ref()
-            .is_some_and(|resource| resource.is_deleting())
-        {
+        if self.is_going(path) {
             let message = format!(
                 "Operation '{}' is not allowed on '{}' since it is marked for deletion.",
                 call.method(),
@@ -270,8 +267,18 @@ impl World {
         Ok(self.start_operation(call, steps, Reply::empty(202)))
     }
 
+    /// Whether this resource, or the parent that embeds it, is being deleted.
+    fn is_going(&self, path: &Path) -> bool {
+        self.store
+            .get(&owner(path))
+            .is_some_and(|resource| resource.is_deleting())
+    }
+
     fn begin_removal(&mut self, paths: Vec<Path>) -> Vec<(Path, Step)> {
         for path in &paths {
+            if self.is_going(path) {
+                continue;
+            }
             self.set_state(
                 path,
                 if network::embedding(path).is_some() {

@@ -208,3 +208,23 @@ async fn tags_merge_and_a_group_takes_its_resources_with_it() {
         (404, "ResourceGroupNotFound")
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_write_to_a_child_does_not_revive_a_parent_being_deleted() {
+    let client = Client::new(Config::default());
+    client.arm.group().add_cluster_network();
+    let table = client.arm.group().network("routeTables/routes");
+    client.send("DELETE", &table, Value::Null).await;
+    assert_eq!(
+        client
+            .send("PUT", &format!("{table}/routes/new"), json!({}))
+            .await
+            .status,
+        409
+    );
+    client
+        .send("DELETE", &format!("{table}/routes/pods"), Value::Null)
+        .await;
+    outlast_operations().await;
+    assert_eq!(client.get(&table).await.error(), (404, "ResourceNotFound"));
+}
