@@ -1,1 +1,29 @@
-//! A caching proxy for Azure Resource Manager.
+//! A caching proxy for Azure Resource Manager (ARM) that keeps read-your-writes.
+//!
+//! Imports run one way: `server` → `proxy` → `layer` → `store` → `arm`.
+
+mod arm;
+mod body;
+mod budget;
+mod call;
+pub mod config;
+mod eventual;
+mod failure;
+mod layer;
+mod metrics;
+mod outcome;
+mod proxy;
+mod start_error;
+mod store;
+mod text_file;
+mod token;
+mod upstream;
+
+pub use self::{
+    arm::{client::ClientFamily, cloud::Cloud, origin::Origin},
+    body::Body,
+    config::Config,
+    proxy::Proxy,
+    start_error::StartError,
+    upstream::Transport,
+};

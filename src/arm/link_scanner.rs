@@ -1,0 +1,116 @@
+//! Rewrites the links at the top level of a JSON object while it streams by.
+//!
+//! Nested values are users' data, so a tag named `nextLink` stays as it is.
+
+use std::sync::LazyLock;
+
+use bytes::Bytes;
+use memchr::memmem::Finder;
+
+const LINK_FIELDS: &[&str] = &["nextLink", "odata.nextLink", "@odata.nextLink", "resourceLocation"];
+const LONGEST_FIELD: usize = 32;
+const LONGEST_LINK: usize = 64 * 1024;
+
+pub(crate) struct LinkScanner<F> {
+    rewrite: F,
+    depth: usize,
+    in_string: bool,
+    escaped: bool,
+    /// Whether a top-level string here is a value, not a field name.
+    after_colon: bool,
+    field: Vec<u8>,
+    /// A link's JSON string so far, held back until it ends.
+    link: Vec<u8>,
+}
+
+impl<F: Fn(&str) -> Option<String>> LinkScanner<F> {
+    pub(crate) fn new(rewrite: F) -> Self {
+        Self {
+            rewrite,
+            depth: 0,
+            in_string: false,
+            escaped: false,
+            after_colon: false,
+            field: Vec::new(),
+            link: Vec::new(),
+        }
+    }
+
+    /// Rewrites a whole body. `None` if a quick search shows that it has no link field.
+    pub(crate) fn rewrite_whole(json: Bytes, rewrite: F) -> Option<Bytes> {
+        static FIELDS: LazyLock<[Finder; 3]> =
+            LazyLock::new(|| ["extLink\"", "extlink\"", "eLocation\""].map(Finder::new));
+        FIELDS.iter().find_map(|field| field.find(&json))?;
+        let mut scanner = Self::new(rewrite);
+        Some([&scanner.feed(json)[..], &scanner.finish()].concat().into())
+    }
+
+    /// What can be sent on once `chunk` has arrived.
+    pub(crate) fn feed(&mut self, chunk: Bytes) -> Bytes {
+        let mut output = Vec::new();
+        let (mut copied, mut at) = (0, 0);
+        while let Some(&byte) = chunk.get(at) {
+            if self.in_string {
+                let end = self.scan_string(&chunk, at);
+                if !self.link.is_empty() {
+                    self.link.extend(&chunk[at..end]);
+                    copied = end;
+                    if !self.in_string || self.link.len() > LONGEST_LINK {
+                        output.extend(self.finish());
+                    }
+                } else if self.depth == 1 && !self.after_colon && self.field.len() <= LONGEST_FIELD {
+                    self.field.extend(chunk[at..end].iter().take(LONGEST_FIELD));
+                }
+                at = end;
+                continue;
+            }
+            at += 1;
+            match byte {
+                b'"' => self.in_string = true,
+                b'{' | b'[' => self.depth += 1,
+                b'}' | b']' => self.depth = self.depth.saturating_sub(1),
+                b':' if self.depth == 1 => self.after_colon = true,
+                b',' if self.depth == 1 => {
+                    self.after_colon = false;
+                    self.field.clear();
+                }
+                _ => {}
+            }
+            if byte == b'"' && self.depth == 1 && self.after_colon && self.field_is_link() {
+                output.extend(&chunk[copied..at - 1]);
+                copied = at;
+                self.link.push(byte);
+            }
+        }
+        if copied == 0 {
+            return chunk;
+        }
+        output.extend(&chunk[copied..]);
+        output.into()
+    }
+
+    /// Gives up what is held back, rewritten if it is a whole link.
+    pub(crate) fn finish(&mut self) -> Vec<u8> {
+        let held = std::mem::take(&mut self.link);
+        let rewritten = serde_json::from_slice(&held).ok().and_then(|link: String| (self.rewrite)(&link));
+        rewritten.and_then(|link| serde_json::to_vec(&link).ok()).unwrap_or(held)
+    }
+
+    /// Moves past the next quote or backslash of a string.
+    fn scan_string(&mut self, chunk: &[u8], at: usize) -> usize {
+        if std::mem::take(&mut self.escaped) {
+            return at + 1;
+        }
+        let Some(offset) = memchr::memchr2(b'"', b'\\', &chunk[at..]) else {
+            return chunk.len();
+        };
+        self.escaped = chunk[at + offset] == b'\\';
+        self.in_string = self.escaped;
+        at + offset + 1
+    }
+
+    fn field_is_link(&self) -> bool {
+        let name = self.field.strip_suffix(b"\"").unwrap_or_default();
+        LINK_FIELDS.iter().any(|field| field.as_bytes().eq_ignore_ascii_case(name))
+    }
+}

@@ -1,0 +1,109 @@
+//! A request path, normalised and taken apart.
+
+use percent_encoding::percent_decode_str;
+
+use super::types::{METADATA, PROVIDERS, TypeId};
+
+/// A decoded, lower-case path with one leading slash and no trailing one.
+#[derive(Clone, Debug)]
+pub(crate) struct ArmPath {
+    text: Box<str>,
+    is_clean: bool,
+}
+
+/// The part of a path from `providers/{namespace}/{type}` on.
+pub(crate) struct Provided<'a> {
+    pub(crate) namespace: &'a str,
+    /// Types and names in turn, at least one.
+    pub(crate) segments: Vec<&'a str>,
+    /// How many segments of the whole path come before `segments`.
+    pub(crate) offset: usize,
+}
+
+impl ArmPath {
+    pub(crate) fn parse(raw: &str) -> Self {
+        let raw = raw.trim_start_matches('/');
+        let mut text = String::with_capacity(raw.len() + 1);
+        let mut is_clean = true;
+        for segment in raw.strip_suffix('/').unwrap_or(raw).split('/') {
+            let segment = percent_decode_str(segment).decode_utf8_lossy();
+            is_clean &= is_plain_segment(&segment);
+            text.push('/');
+            text.push_str(&segment);
+        }
+        text.make_ascii_lowercase();
+        Self { text: text.into(), is_clean }
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    /// False if ARM might read the path as naming something other than we do.
+    pub(crate) fn is_clean(&self) -> bool {
+        self.is_clean
+    }
+
+    pub(crate) fn segments(&self) -> impl DoubleEndedIterator<Item = &str> {
+        self.text[1..].split('/')
+    }
+
+    /// The path cut to its first `count` segments.
+    pub(crate) fn prefix(&self, count: usize) -> &str {
+        let end = self.text.match_indices('/').nth(count);
+        end.map_or(&self.text, |(end, _)| &self.text[..end])
+    }
+
+    pub(crate) fn subscription(&self) -> Option<&str> {
+        self.name_after(0, "subscriptions")
+    }
+
+    pub(crate) fn group(&self) -> Option<&str> {
+        self.subscription().and(self.name_after(2, "resourcegroups"))
+    }
+
+    fn name_after(&self, position: usize, keyword: &str) -> Option<&str> {
+        let mut rest = self.segments().skip(position);
+        (rest.next() == Some(keyword)).then(|| rest.next()).flatten()
+    }
+
+    pub(crate) fn provided(&self) -> Option<Provided<'_>> {
+        self.subscription()?;
+        let scope = if self.group().is_some() { 4 } else { 2 };
+        let namespace = self.name_after(scope, "providers")?;
+        let offset = scope + 2;
+        let segments: Vec<_> = self.segments().skip(offset).collect();
+        (!segments.is_empty()).then_some(Provided { namespace, segments, offset })
+    }
+
+    /// The table's row for what this path names or lists.
+    pub(crate) fn resource_type(&self) -> Option<TypeId> {
+        if let Some(provided) = self.provided() {
+            return provided.type_at(provided.segments.len());
+        }
+        match self.segments().collect::<Vec<_>>()[..] {
+            ["metadata", "endpoints"] => TypeId::named(METADATA),
+            ["subscriptions", _, "providers"] | ["subscriptions", _, "providers", _] => TypeId::named(PROVIDERS),
+            _ => None,
+        }
+    }
+}
+
+impl Provided<'_> {
+    /// The type named by the first `count` segments.
+    pub(crate) fn type_at(&self, count: usize) -> Option<TypeId> {
+        let mut name = self.namespace.to_owned();
+        for segment in self.segments.iter().take(count).step_by(2) {
+            name.push('/');
+            name.push_str(segment);
+        }
+        TypeId::named(&name)
+    }
+}
+
+/// Servers differ on dot segments, encoded separators, double encoding and trailing blanks.
+fn is_plain_segment(segment: &str) -> bool {
+    let is_odd =
+        |c: char| matches!(c, '/' | '\\' | '%' | ';' | '?' | '#' | char::REPLACEMENT_CHARACTER) || c.is_control();
+    !segment.is_empty() && !segment.ends_with(['.', ' ']) && !segment.starts_with(' ') && !segment.contains(is_odd)
+}

@@ -1,0 +1,216 @@
+//! What a request is, worked out from its method and URL alone.
+
+use http::Method;
+
+use super::{
+    digest::Digest,
+    effect::Effect,
+    operation,
+    path::ArmPath,
+    query::Query,
+    stamp::Stamp,
+    types::{METADATA, PROVIDERS, Twin, TypeId},
+};
+
+/// The most sources that one read has: itself, its list, its parent and its parent's list.
+pub(crate) const MAX_SOURCES: usize = 4;
+
+#[derive(Debug)]
+pub(crate) struct Route {
+    pub(crate) path: ArmPath,
+    /// The digest of `path`.
+    pub(crate) id: Digest,
+    pub(crate) kind: Option<TypeId>,
+    pub(crate) action: Action,
+    /// The stamps of the answer to a GET of `path`; none outside the table.
+    pub(crate) stamps: Box<[Stamp]>,
+    /// The VM and scale set that `path` names or sits under, outermost first.
+    pub(crate) owners: Box<[Owner]>,
+    /// Whether `path` names a collection.
+    pub(crate) is_list: bool,
+    /// Whether the query asks for a later page of a list.
+    pub(crate) continues_a_list: bool,
+}
+
+#[derive(Debug)]
+pub(crate) enum Action {
+    /// A GET that may be cached.
+    Read(Read),
+    /// Any other request that changes nothing.
+    Forward,
+    /// Asks after an operation, which has this effect when it ends.
+    Poll(Effect),
+    Write(Effect),
+}
+
+#[derive(Debug)]
+pub(crate) struct Read {
+    pub(crate) kind: TypeId,
+    /// The normalised path and query.
+    pub(crate) url: Box<str>,
+    /// The URLs whose answers can answer this one: its own, then its list if it has one.
+    pub(crate) sources: Box<[Source]>,
+    /// Whether a list with this query holds all of its members.
+    pub(crate) lists_everything: bool,
+    /// Whether the answer's members equal their own GETs.
+    pub(crate) holds_twins: bool,
+    list: Option<ListPath>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Source {
+    pub(crate) url: Digest,
+    pub(crate) stamps: Box<[Stamp]>,
+}
+
+/// A resource of a type that gets tombstones.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Owner {
+    pub(crate) collection: Digest,
+    pub(crate) id: Digest,
+}
+
+/// A member's list: the start of the member's path, and one more of its segments.
+#[derive(Clone, Copy, Debug)]
+struct ListPath {
+    parent_segments: usize,
+    type_segment: usize,
+}
+
+impl Route {
+    /// `target` is the path and query as sent, less any poll tag; `tag` is that tag's effect.
+    pub(crate) fn new(method: &Method, target: &str, tag: Option<Effect>) -> Self {
+        let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        let (path, query) = (ArmPath::parse(path), Query::parse(query));
+        let kind = path.resource_type().filter(|_| path.is_clean());
+        let is_list = path.segments().count() % 2 == 1 && kind.is_none_or(|kind| !kind.is_view);
+        let action = if !method.is_safe() {
+            Action::Write(Effect::of_write(method, &path))
+        } else if let Some(effect) = tag {
+            Action::Poll(effect)
+        } else if operation::is_poll(&path) {
+            let subscription = path.subscription().filter(|_| path.is_clean());
+            Action::Poll(subscription.map_or(Effect::Everything, |id| Effect::Subscription(id.into())))
+        } else {
+            let kind = kind.filter(|_| method == Method::GET && is_storable(&query));
+            kind.map_or(Action::Forward, |kind| Action::Read(Read::new(&path, &query, kind, is_list)))
+        };
+        Self {
+            id: Digest::of(&[path.as_str()]),
+            stamps: kind.map(|kind| Stamp::read_by(&path, kind)).unwrap_or_default(),
+            owners: kind.map(|kind| owners(&path, kind)).unwrap_or_default(),
+            continues_a_list: query.continues_a_list(),
+            path,
+            kind,
+            action,
+            is_list,
+        }
+    }
+
+    pub(crate) fn read(&self) -> Option<&Read> {
+        match &self.action {
+            Action::Read(read) => Some(read),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn is(&self, type_name: &str) -> bool {
+        self.kind.is_some_and(|kind| kind.name == type_name)
+    }
+
+    pub(crate) fn is_metadata(&self) -> bool {
+        self.is(METADATA)
+    }
+
+    /// Whether `path` names one resource of the table.
+    pub(crate) fn is_resource(&self) -> bool {
+        !self.is_list && self.kind.is_some_and(|kind| !kind.is_view && kind.name != PROVIDERS)
+    }
+
+    /// The VM or scale set that `path` itself names.
+    pub(crate) fn own_mortal(&self) -> Option<Owner> {
+        self.owners.last().copied().filter(|owner| owner.id == self.id)
+    }
+
+    /// Whether a 2xx shows that ARM checked the caller's token.
+    pub(crate) fn proves_token(&self, method: &Method) -> bool {
+        method == Method::GET && self.path.is_clean() && self.path.subscription().is_some()
+    }
+
+    /// Roughly the bytes that this route holds.
+    pub(crate) fn weight(&self) -> usize {
+        let sources = self.read().map_or(0, |read| read.url.len() + read.sources.len() * 96);
+        size_of::<Self>() + self.path.as_str().len() + sources + 192
+    }
+}
+
+impl Read {
+    fn new(path: &ArmPath, query: &Query, kind: TypeId, is_list: bool) -> Self {
+        let canonical = query.canonical();
+        let source = |path: &ArmPath| Source {
+            url: Digest::of(&[path.as_str(), &canonical]),
+            stamps: Stamp::read_by(path, kind),
+        };
+        let is_plain = query.is_bare() && path.group().is_some();
+        let length = path.segments().count();
+        let list = match kind.twin {
+            _ if is_list || !is_plain => None,
+            Twin::None => None,
+            Twin::List | Twin::ListAndParent => {
+                Some(ListPath { parent_segments: length - 2, type_segment: length - 2 })
+            }
+            Twin::ScaleSetList => Some(ListPath { parent_segments: length - 4, type_segment: length - 2 }),
+        };
+        let mut sources = vec![source(path)];
+        if let Some(list) = list {
+            sources.push(source(&ArmPath::parse(&list.within(path.as_str()))));
+            if kind.twin == Twin::ListAndParent {
+                sources.extend([2, 3].map(|cut| source(&ArmPath::parse(path.prefix(length - cut)))));
+            }
+        }
+        Self {
+            kind,
+            url: format!("{}?{canonical}", path.as_str()).into(),
+            sources: sources.into(),
+            lists_everything: query.lists_everything(),
+            holds_twins: is_plain,
+            list,
+        }
+    }
+
+    pub(crate) fn own(&self) -> &Source {
+        &self.sources[0]
+    }
+
+    /// The list that can answer this read.
+    pub(crate) fn list(&self) -> Option<&Source> {
+        self.sources.get(1)
+    }
+
+    /// The request target of that list, spelled as the caller spelled `target`.
+    pub(crate) fn list_target(&self, target: &str) -> Option<String> {
+        let (path, query) = target.split_once('?')?;
+        Some(format!("{}?{query}", self.list?.within(path)))
+    }
+}
+
+impl ListPath {
+    fn within(self, member_path: &str) -> String {
+        let segments = member_path.trim_start_matches('/').split('/').enumerate();
+        let kept = segments.filter(|(at, _)| *at < self.parent_segments || *at == self.type_segment);
+        kept.flat_map(|(_, segment)| ["/", segment]).collect()
+    }
+}
+
+fn is_storable(query: &Query) -> bool {
+    query.is_text() && !query.asks_for_user_data() && !query.continues_a_list() && !query.has("top")
+}
+
+fn owners(path: &ArmPath, kind: TypeId) -> Box<[Owner]> {
+    let (offset, length) = path.provided().map_or((0, 0), |provided| (provided.offset, provided.segments.len()));
+    let mortal = kind.lineage().filter(|kind| kind.gets_tombstones);
+    let mut ends: Vec<_> = mortal.map(|kind| kind.name.matches('/').count() * 2).filter(|end| *end <= length).collect();
+    ends.reverse();
+    let digest = |segments| Digest::of(&[path.prefix(offset + segments)]);
+    ends.into_iter().map(|end| Owner { collection: digest(end - 1), id: digest(end) }).collect()
+}

@@ -1,0 +1,65 @@
+//! Stamps tie entries to the writes that outdate them.
+//!
+//! An entry is valid while none of its stamps has moved since its fetch began.
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::{
+    path::ArmPath,
+    types::{Class, TypeId},
+};
+
+/// The same in every process, so replicas can share it. A collision only invalidates too much.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Stamp(pub(crate) u64);
+
+impl Stamp {
+    pub(crate) const EVERYTHING: Self = Self(0);
+
+    fn of(parts: &[&str]) -> Self {
+        Self(parts.iter().fold(0, |seed, part| xxh3_64_with_seed(part.as_bytes(), seed)))
+    }
+
+    pub(crate) fn subscription(subscription: &str) -> Self {
+        Self::of(&["subscription", subscription])
+    }
+
+    /// `None` stands for the lists that span all groups.
+    pub(crate) fn group(subscription: &str, group: Option<&str>) -> Self {
+        Self::of(&["group", subscription, group.unwrap_or_default()])
+    }
+
+    /// Everything of one top-level type.
+    pub(crate) fn resource_type(subscription: &str, type_name: &str) -> Self {
+        Self::of(&["type", subscription, type_name])
+    }
+
+    /// The lists of one top-level type.
+    pub(crate) fn lists(subscription: &str, type_name: &str) -> Self {
+        Self::of(&["lists", subscription, type_name])
+    }
+
+    /// A top-level resource, by its lower-case id, and all that is under it.
+    pub(crate) fn resource(id: &str) -> Self {
+        Self::of(&["resource", id])
+    }
+
+    /// The stamps that an answer for `path` depends on.
+    pub(crate) fn read_by(path: &ArmPath, kind: TypeId) -> Box<[Self]> {
+        let mut stamps = vec![Self::EVERYTHING];
+        let Some(subscription) = path.subscription() else {
+            return stamps.into();
+        };
+        stamps.extend([Self::subscription(subscription), Self::group(subscription, path.group())]);
+        if let Some(provided) = path.provided().filter(|_| kind.class != Class::Catalog) {
+            let top = kind.lineage().last().unwrap_or(kind).name;
+            let types = std::iter::once(&top).chain(kind.also_follows);
+            stamps.extend(types.map(|name| Self::resource_type(subscription, name)));
+            stamps.push(match provided.segments.len() {
+                1 => Self::lists(subscription, top),
+                _ => Self::resource(path.prefix(provided.offset + 2)),
+            });
+        }
+        stamps.into()
+    }
+}

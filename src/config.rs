@@ -1,0 +1,215 @@
+//! The proxy's settings and their defaults.
+
+mod quota;
+mod secret;
+mod ttl;
+
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use bytesize::ByteSize;
+use http::uri::{Authority, Scheme};
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    quota::{QuotaConfig, RetryConfig},
+    secret::Secret,
+    ttl::{Rule, TtlConfig, TypeName},
+};
+use crate::{Cloud, Origin};
+
+/// Everything that can be set in a config file.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// The data port.
+    pub listen: SocketAddr,
+    /// The port for metrics, probes and the admin API.
+    pub admin_listen: SocketAddr,
+    /// Lets callers that are not on loopback list and purge entries.
+    pub admin_token: Option<Secret>,
+    /// The CONNECT listener of same-name mode.
+    pub connect_listen: Option<SocketAddr>,
+    /// What the CONNECT listener tunnels untouched beside the login host, as `host` or `host:port`.
+    pub tunnel_hosts: Vec<String>,
+    /// The cloud whose Resource Manager is the upstream.
+    pub cloud: Cloud,
+    /// Overrides the cloud's Resource Manager.
+    pub upstream: Option<Origin>,
+    /// An extra root certificate for the upstream.
+    pub upstream_ca: Option<PathBuf>,
+    /// Where links lead, if not to the scheme and authority of each request.
+    pub public_url: Option<Origin>,
+    /// A certificate chain to serve, in place of one from our own CA.
+    pub tls_cert: Option<PathBuf>,
+    /// The key of `tls_cert`.
+    pub tls_key: Option<PathBuf>,
+    /// More host names and addresses for the certificate from our own CA.
+    pub tls_names: Vec<String>,
+    /// Where our own CA is kept.
+    pub state_dir: Option<PathBuf>,
+    /// Serves the data port without TLS.
+    pub plain_http: bool,
+    /// Allows `plain_http` beyond loopback.
+    pub force_plain_http: bool,
+    /// Forwards everything, and reports what the cache would have answered.
+    pub shadow: bool,
+    /// The Valkey or Redis server that replicas share.
+    pub redis: Option<Secret>,
+    /// How long answers live.
+    pub ttl: TtlConfig,
+    /// How much is kept.
+    pub cache: CacheConfig,
+    /// How reads are paced.
+    pub quota: QuotaConfig,
+    /// How failed reads are retried.
+    pub retry: RetryConfig,
+    /// What is refused, and when waiting ends.
+    pub limits: Limits,
+    /// What is logged.
+    pub log: LogConfig,
+    /// Shorter TTLs for some callers.
+    pub rules: Vec<Rule>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            listen: ([127, 0, 0, 1], 8443).into(),
+            admin_listen: ([127, 0, 0, 1], 9464).into(),
+            admin_token: None,
+            connect_listen: None,
+            tunnel_hosts: Vec::new(),
+            cloud: Cloud::default(),
+            upstream: None,
+            upstream_ca: None,
+            public_url: None,
+            tls_cert: None,
+            tls_key: None,
+            tls_names: Vec::new(),
+            state_dir: None,
+            plain_http: false,
+            force_plain_http: false,
+            shadow: false,
+            redis: None,
+            ttl: TtlConfig::default(),
+            cache: CacheConfig::default(),
+            quota: QuotaConfig::default(),
+            retry: RetryConfig::default(),
+            limits: Limits::default(),
+            log: LogConfig::default(),
+            rules: Vec::new(),
+        }
+    }
+}
+
+impl Config {
+    /// Where requests are forwarded to.
+    pub fn upstream_origin(&self) -> Origin {
+        let of_cloud = || Origin { scheme: Scheme::HTTPS, authority: Authority::from_static(self.cloud.arm_host()) };
+        self.upstream.clone().unwrap_or_else(of_cloud)
+    }
+}
+
+/// The `[cache]` section.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct CacheConfig {
+    /// The bytes that all entries may hold.
+    pub max_size: ByteSize,
+    /// Larger answers are streamed, not stored.
+    pub max_entry_size: ByteSize,
+    /// Types that, like the catalog, are served past their TTL when ARM fails.
+    pub stale_on_error: Vec<TypeName>,
+    /// How long past its TTL such an entry may be served.
+    #[serde(with = "humantime_serde")]
+    pub max_stale: Duration,
+}
+
+impl Default for CacheConfig {
+    fn default() -> Self {
+        Self {
+            max_size: ByteSize::mib(512),
+            max_entry_size: ByteSize::mib(128),
+            stale_on_error: Vec::new(),
+            max_stale: Duration::from_hours(24),
+        }
+    }
+}
+
+/// The `[limits]` section.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    /// A larger request body gets 413. ARM's own limit is 4 MB.
+    pub request_body: ByteSize,
+    /// A longer path and query get 414.
+    pub url: ByteSize,
+    /// Larger request headers get 431.
+    pub headers: ByteSize,
+    /// Further connections get 503.
+    pub connections: usize,
+    /// Further requests that would have to wait for ARM get 503.
+    pub waiters: usize,
+    /// How long a caller may stay silent, or leave an answer unread.
+    #[serde(with = "humantime_serde")]
+    pub idle_timeout: Duration,
+    /// How long a caller may take over a TLS handshake, a request's head or its body.
+    #[serde(with = "humantime_serde")]
+    pub request_timeout: Duration,
+    /// How long a read may take, waits and retries included. Clients give up at 60 s.
+    #[serde(with = "humantime_serde")]
+    pub read_timeout: Duration,
+    /// How long ARM may take to answer a write. It gives providers 60 s.
+    #[serde(with = "humantime_serde")]
+    pub write_timeout: Duration,
+    /// How long fetching all pages of a list may take before they pass through one by one.
+    #[serde(with = "humantime_serde")]
+    pub list_timeout: Duration,
+    /// How long requests in flight get to finish after SIGTERM.
+    #[serde(with = "humantime_serde")]
+    pub drain_timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            request_body: ByteSize::mib(8),
+            url: ByteSize::kib(16),
+            headers: ByteSize::kib(64),
+            connections: 10_000,
+            waiters: 10_000,
+            idle_timeout: Duration::from_secs(120),
+            request_timeout: Duration::from_secs(30),
+            read_timeout: Duration::from_secs(55),
+            write_timeout: Duration::from_secs(100),
+            list_timeout: Duration::from_secs(30),
+            drain_timeout: Duration::from_secs(100),
+        }
+    }
+}
+
+/// The `[log]` section.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LogConfig {
+    /// How a line is written.
+    pub format: LogFormat,
+    /// `error`, `warn`, `info`, `debug` (a line for each request) or `trace`.
+    pub level: String,
+}
+
+impl Default for LogConfig {
+    fn default() -> Self {
+        Self { format: LogFormat::Text, level: "info".into() }
+    }
+}
+
+/// How a log line is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    /// For people.
+    Text,
+    /// One JSON object a line.
+    Json,
+}

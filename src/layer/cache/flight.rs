@@ -1,0 +1,210 @@
+//! One fetch for many readers. For each key one flight runs, and one may queue behind it.
+
+use std::{collections::hash_map, sync::Arc, time::Duration};
+
+use ahash::AHashMap;
+use parking_lot::Mutex;
+use tokio::{sync::SetOnce, time::Instant};
+
+use super::{Cache, Reader, fill::Landing, lifetimes::UNSETTLED};
+use crate::{
+    arm::{claims::Principal, route::Route},
+    budget::Reservation,
+    call::{Call, Fill},
+    eventual::Eventual,
+    failure::Failure,
+    layer::Stack,
+    store::{Key, Lease, Look, Start, Store, Ticket, Version},
+};
+
+pub(super) struct Flights {
+    lanes: Mutex<AHashMap<Key, Lane>>,
+    max_lanes: usize,
+}
+
+struct Lane {
+    running: Arc<Flight>,
+    queued: Option<Arc<Flight>>,
+}
+
+pub(super) struct Flight {
+    pub(super) principal: Principal,
+    pub(super) route: Arc<Route>,
+    /// With its jitter, drawn once.
+    ttl: Duration,
+    store: Arc<dyn Store>,
+    /// `None` until the request leaves; until then any reader may join.
+    pub(super) start: Mutex<Option<Start>>,
+    memory: Mutex<Reservation>,
+    max_bytes: usize,
+    landing: SetOnce<Landing>,
+}
+
+/// What a reader needs of a flight that has already left.
+#[derive(Clone, Copy)]
+pub(super) struct Needs {
+    pub(super) version: Version,
+    pub(super) floor: Ticket,
+    pub(super) arrived: Instant,
+    pub(super) max_age: Duration,
+}
+
+impl Flight {
+    /// How long the answer may live, as far as can be told before it is there.
+    pub(super) fn life(&self, start: &Start) -> Duration {
+        if start.follows_write { self.ttl.min(UNSETTLED) } else { self.ttl }
+    }
+
+    fn meets(&self, needs: &Needs) -> bool {
+        self.start.lock().is_none_or(|start| {
+            let age = needs.arrived.saturating_duration_since(start.sent);
+            start.version == needs.version && start.ticket > needs.floor && age < needs.max_age.min(self.life(&start))
+        })
+    }
+
+    pub(super) async fn landing(&self) -> Landing {
+        self.landing.wait().await.clone()
+    }
+}
+
+impl Fill for Flight {
+    fn depart(self: Arc<Self>) -> Eventual<()> {
+        self.memory.lock().release();
+        self.store.begin(self.principal, &self.route).then(&self, |flight, start| {
+            *flight.start.lock() = Some(start);
+            Eventual::Now(())
+        })
+    }
+
+    fn reserve(&self, bytes: usize) -> bool {
+        let mut memory = self.memory.lock();
+        let total = memory.held().saturating_add(bytes);
+        total <= self.max_bytes && memory.grow_to(total)
+    }
+}
+
+impl Flights {
+    pub(super) fn new(max_lanes: usize) -> Self {
+        Self { lanes: Mutex::default(), max_lanes }
+    }
+
+    pub(super) fn joinable(&self, lane: Key, needs: &Needs) -> Option<Arc<Flight>> {
+        self.lanes.lock().get(&lane)?.joinable(needs)
+    }
+}
+
+impl Lane {
+    fn joinable(&self, needs: &Needs) -> Option<Arc<Flight>> {
+        if self.running.meets(needs) { Some(self.running.clone()) } else { self.queued.clone() }
+    }
+}
+
+impl Cache {
+    /// Joins or starts the flight for a reader's own URL. True if the reader started it.
+    pub(super) async fn fetch_shared(
+        self: &Arc<Self>,
+        reader: &Reader,
+        look: &Look,
+        next: &Stack,
+    ) -> Result<(Landing, bool), Failure> {
+        let needs = self.needs(reader, look, 0);
+        let (flight, is_leader) = self.board(reader, &needs, look.follows_write, next)?;
+        Ok((flight.landing().await, is_leader))
+    }
+
+    pub(super) fn needs(&self, reader: &Reader, look: &Look, source: usize) -> Needs {
+        Needs {
+            version: look.sources[source].version,
+            floor: look.floor(),
+            arrived: reader.call.arrived,
+            max_age: self.max_age(reader),
+        }
+    }
+
+    pub(super) fn new_flight(&self, reader: &Reader) -> Arc<Flight> {
+        Arc::new(Flight {
+            principal: reader.principal,
+            route: reader.call.route.clone(),
+            ttl: self.lifetimes.jittered_ttl(&reader.call.route),
+            store: self.store.clone(),
+            start: Mutex::new(None),
+            memory: Mutex::new(self.filler.memory.reservation()),
+            max_bytes: self.filler.max_entry_bytes,
+            landing: SetOnce::new(),
+        })
+    }
+
+    pub(super) fn board(
+        self: &Arc<Self>,
+        reader: &Reader,
+        needs: &Needs,
+        is_urgent: bool,
+        next: &Stack,
+    ) -> Result<(Arc<Flight>, bool), Failure> {
+        // An unproven token shares only with itself.
+        let key = match &reader.call.token {
+            Some(token) if !reader.is_proven => Key(Principal(token.id), reader.key().1),
+            _ => reader.key(),
+        };
+        let mut lanes = self.flights.lanes.lock();
+        let is_full = lanes.len() >= self.flights.max_lanes;
+        let (flight, ahead) = match lanes.entry(key) {
+            hash_map::Entry::Occupied(lane) => match lane.get().joinable(needs) {
+                Some(flight) => return Ok((flight, false)),
+                None => {
+                    let lane = lane.into_mut();
+                    (lane.queued.insert(self.new_flight(reader)).clone(), Some(lane.running.clone()))
+                }
+            },
+            hash_map::Entry::Vacant(_) if is_full => return Err(Failure::Overloaded("fetches under way")),
+            hash_map::Entry::Vacant(lane) => {
+                (lane.insert(Lane { running: self.new_flight(reader), queued: None }).running.clone(), None)
+            }
+        };
+        drop(lanes);
+        let pilot = Pilot { cache: self.clone(), key, flight: flight.clone(), landing: None };
+        let call = Call { is_urgent: is_urgent || reader.call.is_urgent, ..reader.call.clone() };
+        // Detached, so that a leader who hangs up takes nothing from the others.
+        tokio::spawn(pilot.fly(ahead, call, reader.is_proven, next.clone()));
+        Ok((flight, true))
+    }
+}
+
+/// Runs a flight. However that ends, dropping the pilot frees the lane and wakes the readers.
+struct Pilot {
+    cache: Arc<Cache>,
+    key: Key,
+    flight: Arc<Flight>,
+    landing: Option<Landing>,
+}
+
+impl Pilot {
+    async fn fly(mut self, ahead: Option<Arc<Flight>>, mut call: Call, is_proven: bool, next: Stack) {
+        if let Some(ahead) = ahead {
+            ahead.landing.wait().await;
+        }
+        // The flight serves later readers too, so its deadlines are its own.
+        call.arrived = Instant::now();
+        // An unproven token needs ARM's own word, and must not hold up its claimed principal.
+        let lease =
+            if is_proven { Some(self.cache.store.lease(self.flight.principal, &call.route).await) } else { None };
+        self.landing = Some(match &lease {
+            Some(Lease::Elsewhere) => Landing::Elsewhere,
+            _ => self.cache.fill(self.flight.clone(), call, &next).await,
+        });
+    }
+}
+
+impl Drop for Pilot {
+    fn drop(&mut self) {
+        if let hash_map::Entry::Occupied(mut lane) = self.cache.flights.lanes.lock().entry(self.key) {
+            match lane.get_mut().queued.take() {
+                Some(queued) => lane.get_mut().running = queued,
+                None => drop(lane.remove()),
+            }
+        }
+        self.flight.memory.lock().release();
+        let aborted = || Landing::Failed(Failure::Upstream("the fetch was aborted".into()));
+        let _ = self.flight.landing.set(self.landing.take().unwrap_or_else(aborted));
+    }
+}

@@ -1,0 +1,142 @@
+//! Keeps a cached read from turning into a harmful write.
+
+use std::sync::Arc;
+
+use http::{HeaderValue, Method, StatusCode, header};
+use serde::Deserialize;
+
+use super::{Middleware, Stack};
+use crate::{
+    arm::{claims::Principal, digest::Digest, query::Query, route::Route, types::SCALE_SET},
+    call::{Answer, Call, Reply},
+    eventual::Eventual,
+    failure::Failure,
+    outcome::Outcome,
+    store::{
+        Key, Store,
+        tombstones::{Passing, Tombstones},
+    },
+};
+
+/// Goes by the principal that a token claims: a PUT often carries a token that no read has proved,
+/// and ARM turns a forged one away with or without an `If-Match`.
+pub(crate) struct Guard {
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) tombstones: Arc<Tombstones>,
+}
+
+impl Middleware for Guard {
+    fn handle(self: &Arc<Self>, call: Call, next: &Stack) -> Answer {
+        let Some(principal) =
+            call.claimed_principal().filter(|_| call.route.kind.is_some() || call.method == Method::POST)
+        else {
+            return next.run(call);
+        };
+        if !call.method.is_safe() {
+            return Eventual::later(self.clone().write(principal, call, next.clone()));
+        }
+        if call.method != Method::GET || !call.route.is_resource() {
+            return next.run(call);
+        }
+        let route = call.route.clone();
+        next.run(call).then(self, move |guard, reply| {
+            guard.note_read(principal, &route, &reply).then(&(), |(), ()| Eventual::Now(reply))
+        })
+    }
+}
+
+impl Guard {
+    fn note_read(&self, principal: Principal, route: &Arc<Route>, reply: &Result<Reply, Failure>) -> Eventual<()> {
+        let Ok(Reply { response, outcome, served, .. }) = reply else { return Eventual::Now(()) };
+        match (outcome, response.status()) {
+            (Outcome::Miss | Outcome::Bypass, StatusCode::OK) => self.store.note_etag(principal, route, None),
+            // Any token can draw a 404, and a forged one must not lift a guard.
+            (Outcome::Miss | Outcome::Coalesced, StatusCode::NOT_FOUND) if served.is_some() => {
+                self.store.note_etag(principal, route, None)
+            }
+            (_, StatusCode::OK) => {
+                match served.as_ref().and_then(|served| Some((served.etag.as_ref()?, served.version))) {
+                    None => Eventual::Now(()),
+                    etag => self.store.note_etag(principal, route, etag),
+                }
+            }
+            _ => Eventual::Now(()),
+        }
+    }
+
+    async fn write(self: Arc<Self>, principal: Principal, mut call: Call, next: Stack) -> Result<Reply, Failure> {
+        // First, since the check below is a GET that ends the record.
+        let etag = self.etag_to_match(principal, &call).await;
+        if self.is_scale_set_deleting(principal, &call, &next).await {
+            return Err(Failure::ScaleSetDeleting);
+        }
+        let is_guarded = etag.is_some();
+        call.headers.extend(etag.map(|etag| (header::IF_MATCH, etag)));
+        let (method, route, deleted) = (call.method.clone(), call.route.clone(), deleted_by(&call));
+        let mut reply = next.run(call).await?;
+        if is_guarded {
+            reply.outcome = Outcome::GuardedWrite;
+        }
+        if reply.response.status().is_success() {
+            if let Some((collection, ids)) = deleted {
+                self.tombstones.deleted(Key(principal, collection), ids);
+            } else if let Some(owner) = route.own_mortal().filter(|_| method == Method::PUT) {
+                self.tombstones.revived(principal, owner);
+            }
+        }
+        Ok(reply)
+    }
+
+    async fn etag_to_match(&self, principal: Principal, call: &Call) -> Option<HeaderValue> {
+        #[derive(Deserialize)]
+        struct Tagged {
+            etag: Option<String>,
+        }
+        let is_conditional =
+            [header::IF_MATCH, header::IF_NONE_MATCH].iter().any(|name| call.headers.contains_key(name));
+        if call.method != Method::PUT || is_conditional || !call.route.is_resource() {
+            return None;
+        }
+        let served = self.store.noted_etag(principal, &call.route).await?;
+        let own = serde_json::from_slice(&call.body).ok().and_then(|body: Tagged| body.etag);
+        // Another etag shows that the body came from some other read.
+        own.is_none_or(|own| own.is_empty() || own == served).then_some(served)
+    }
+
+    /// Asks ARM, if the scale set was last seen deleting. In doubt the write goes through.
+    async fn is_scale_set_deleting(&self, principal: Principal, call: &Call, next: &Stack) -> bool {
+        let is_update = [Method::PUT, Method::PATCH].contains(&call.method) && call.route.is(SCALE_SET);
+        let Some(owner) = call.route.own_mortal().filter(|_| is_update) else { return false };
+        if self.tombstones.state(principal, owner) != Some(Passing::Deleting) {
+            return false;
+        }
+        let query = Query::parse(call.target.query().unwrap_or_default());
+        let target = format!("{}?api-version={}", call.target.path(), query.api_version().unwrap_or_default());
+        let Some(mut check) = call.get(&target) else { return false };
+        check.headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+        check.is_urgent = true;
+        let Ok(reply) = next.run(check).await else { return false };
+        reply.response.status() == StatusCode::OK
+            && reply.served.is_some()
+            && self.tombstones.state(principal, owner) == Some(Passing::Deleting)
+    }
+}
+
+/// The collection, and the VMs or scale sets in it, that a write deletes.
+fn deleted_by(call: &Call) -> Option<(Digest, Vec<Digest>)> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Instances {
+        instance_ids: Vec<String>,
+    }
+    if call.method == Method::DELETE {
+        return call.route.own_mortal().map(|owner| (owner.collection, vec![owner.id]));
+    }
+    let scale_set = call.route.path.as_str().strip_suffix("/delete").filter(|_| call.method == Method::POST)?;
+    let Instances { instance_ids } = serde_json::from_slice(&call.body).ok()?;
+    let collection = format!("{scale_set}/virtualmachines");
+    Some((
+        Digest::of_id(&collection),
+        instance_ids.iter().map(|id| Digest::of_id(&format!("{collection}/{id}"))).collect(),
+    ))
+}

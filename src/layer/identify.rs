@@ -1,0 +1,72 @@
+//! Finds each caller's token, and learns from ARM's answers whether to believe it.
+
+use std::sync::Arc;
+
+use http::{HeaderMap, StatusCode, header};
+use quick_cache::{Weighter, sync::Cache};
+use tokio::time::Instant;
+
+use super::{Middleware, Stack};
+use crate::{
+    arm::claims::bearer_token,
+    call::{Answer, Call},
+    eventual::Eventual,
+    token::Token,
+};
+
+/// About 3,500 tokens of the usual size. One that is forgotten proves itself again.
+const TOKEN_BYTES: u64 = 8 << 20;
+
+pub(crate) struct Identify {
+    /// Keyed by the whole token, since a SHA-256 for each request would cost a tenth of a hit.
+    /// The hasher's key is secret, so a caller cannot steer a guess into being compared.
+    tokens: Cache<Vec<u8>, Arc<Token>, TokenWeight, ahash::RandomState>,
+}
+
+#[derive(Clone)]
+struct TokenWeight;
+
+impl Weighter<Vec<u8>, Arc<Token>> for TokenWeight {
+    fn weight(&self, token: &Vec<u8>, _: &Arc<Token>) -> u64 {
+        token.len() as u64 + 512
+    }
+}
+
+impl Identify {
+    pub(crate) fn new() -> Self {
+        Self { tokens: Cache::with(4096, TOKEN_BYTES, TokenWeight, ahash::RandomState::new(), Default::default()) }
+    }
+
+    fn token(&self, headers: &HeaderMap) -> Option<Arc<Token>> {
+        let mut values = headers.get_all(header::AUTHORIZATION).into_iter();
+        // With two headers, ARM might judge one while we trust the other.
+        let (Some(only), None) = (values.next(), values.next()) else { return None };
+        let token = bearer_token(only.as_bytes())?;
+        self.tokens.get_or_insert_with(token, || Ok::<_, ()>(Arc::new(Token::new(token)))).ok()
+    }
+}
+
+impl Middleware for Identify {
+    fn handle(self: &Arc<Self>, mut call: Call, next: &Stack) -> Answer {
+        call.token = self.token(&call.headers);
+        next.run(call)
+    }
+}
+
+/// Sits next to the upstream, where every answer is ARM's own verdict on the token that was sent.
+pub(crate) struct Prove;
+
+impl Middleware for Prove {
+    fn handle(self: &Arc<Self>, call: Call, next: &Stack) -> Answer {
+        let Some(token) = call.token.clone() else { return next.run(call) };
+        let (can_prove, sent) = (call.route.proves_token(&call.method), Instant::now());
+        next.run(call).then(&(), move |(), reply| {
+            match reply.as_ref().map(|reply| reply.response.status()) {
+                Ok(StatusCode::UNAUTHORIZED) => token.rejected(Instant::now()),
+                Ok(status) if status.is_success() && can_prove => token.accepted(sent),
+                _ => {}
+            }
+            Eventual::Now(reply)
+        })
+    }
+}

@@ -1,0 +1,113 @@
+//! Moves a write's stamps before its response, or its last poll, can reach a caller.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::StatusCode;
+use tokio_util::task::TaskTracker;
+
+use super::{Middleware, Stack};
+use crate::{
+    arm::{effect::Effect, error::ArmError, operation::Progress, route::Action},
+    body,
+    call::{Answer, Call, Reply},
+    eventual::Eventual,
+    failure::Failure,
+    metrics::{Cause, Metrics},
+    store::Store,
+};
+
+/// A poll or an error larger than this is a result, not a status.
+const LARGEST_STATUS: usize = 1 << 20;
+
+pub(crate) struct Invalidate {
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) metrics: Arc<Metrics>,
+    /// The writes under way, which a shutdown waits for.
+    pub(crate) writes: TaskTracker,
+    pub(crate) max_writes: usize,
+}
+
+impl Middleware for Invalidate {
+    fn handle(self: &Arc<Self>, call: Call, next: &Stack) -> Answer {
+        match &call.route.action {
+            Action::Read(_) | Action::Forward | Action::Write(Effect::Nothing) | Action::Poll(Effect::Nothing) => {
+                next.run(call)
+            }
+            Action::Write(effect) => Eventual::later(self.clone().write_detached(effect.clone(), call, next.clone())),
+            Action::Poll(effect) => Eventual::later(self.clone().poll(effect.clone(), call, next.clone())),
+        }
+    }
+}
+
+impl Invalidate {
+    /// A write goes on, and moves its stamps, even if its caller hangs up.
+    async fn write_detached(self: Arc<Self>, effect: Effect, call: Call, next: Stack) -> Result<Reply, Failure> {
+        if self.writes.len() >= self.max_writes {
+            return Err(Failure::Overloaded("writes under way"));
+        }
+        let write = self.writes.spawn(self.clone().write(effect, call, next));
+        write.await.map_err(|error| Failure::upstream(&error))?
+    }
+
+    async fn write(self: Arc<Self>, effect: Effect, call: Call, next: Stack) -> Result<Reply, Failure> {
+        let (method, route) = (call.method.clone(), call.route.clone());
+        let mut reply = next.run(call).await;
+        let status = status_of(&reply);
+        let was_let_in = !matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
+        if was_let_in {
+            self.store.bump(effect.stamps()).await;
+        }
+        let mut cause = Cause::Write;
+        if status.is_client_error() || status.is_server_error() {
+            let error = ArmError::parse(&short_body(&mut reply).await);
+            let code = reply
+                .as_ref()
+                .map_or_else(|failure| failure.status_and_code().1, |_| error.code.as_deref().unwrap_or_default());
+            tracing::warn!(%method, resource = route.path.as_str(), status = status.as_u16(), code, "write failed");
+            if status == StatusCode::PRECONDITION_FAILED {
+                cause = Cause::PreconditionFailed;
+            } else if error.is_canceled() {
+                cause = Cause::Canceled;
+            }
+        }
+        if was_let_in {
+            self.metrics.invalidated(cause);
+        }
+        reply
+    }
+
+    async fn poll(self: Arc<Self>, effect: Effect, call: Call, next: Stack) -> Result<Reply, Failure> {
+        let mut reply = next.run(call).await;
+        let body = short_body(&mut reply).await;
+        let progress = Progress::of_poll(status_of(&reply), &body);
+        if progress == Progress::Running {
+            return reply;
+        }
+        self.store.bump(effect.stamps()).await;
+        let error = ArmError::parse(&body);
+        let is_canceled = progress == Progress::Canceled || error.is_canceled();
+        self.metrics.invalidated(if is_canceled { Cause::Canceled } else { Cause::OperationEnd });
+        if progress != Progress::Finished && reply.is_ok() {
+            let code = error.causes().filter_map(|cause| cause.code.as_deref()).take(3).collect::<Vec<_>>().join(", ");
+            tracing::warn!(resource = effect.target(), ?progress, code, "operation did not succeed");
+        }
+        reply
+    }
+}
+
+fn status_of(reply: &Result<Reply, Failure>) -> StatusCode {
+    reply.as_ref().map_or_else(|failure| failure.status_and_code().0, |reply| reply.response.status())
+}
+
+/// A copy of the body, or nothing if it is long. A body that breaks off fails the reply.
+async fn short_body(reply: &mut Result<Reply, Failure>) -> Bytes {
+    let Ok(Reply { response, .. }) = reply else { return Bytes::new() };
+    match body::buffer(response.body_mut(), |length| length <= LARGEST_STATUS).await {
+        Ok(body) => body.unwrap_or_default(),
+        Err(error) => {
+            *reply = Err(Failure::upstream(&*error));
+            Bytes::new()
+        }
+    }
+}

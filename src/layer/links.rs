@@ -1,0 +1,145 @@
+//! Points ARM's links back at the proxy, and tags poll links with what their write changes.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::stream;
+use http::{HeaderMap, HeaderName, HeaderValue, Response, header};
+use http_body::{Body as _, Frame};
+use http_body_util::{BodyExt, StreamBody};
+
+use super::{Middleware, Stack};
+use crate::{
+    Config, Origin,
+    arm::{effect::Effect, link_scanner::LinkScanner, metadata, operation, route::Action},
+    body::{self, Body},
+    call::{Addressed, Answer, Call, Reply},
+    eventual::Eventual,
+    failure::Failure,
+};
+
+const LINK_HEADERS: [HeaderName; 3] =
+    [HeaderName::from_static("azure-asyncoperation"), HeaderName::from_static("operation-location"), header::LOCATION];
+
+const LARGEST_METADATA: usize = 1 << 20;
+
+/// A body this short is read whole, which keeps its `Content-Length`.
+const SHORT_BODY: u64 = 16 * 1024;
+
+pub(crate) struct Links {
+    upstream: Origin,
+    public_url: Option<Origin>,
+    scheme: &'static str,
+    /// For a request that names no usable host.
+    listener: String,
+}
+
+/// Rewrites the links in the answer to one request.
+struct Rewriter {
+    links: Arc<Links>,
+    addressed: Addressed,
+}
+
+impl Links {
+    pub(crate) fn new(config: &Config) -> Self {
+        let scheme = if config.plain_http { "http" } else { "https" };
+        Self {
+            upstream: config.upstream_origin(),
+            public_url: config.public_url.clone(),
+            scheme,
+            listener: format!("{scheme}://{}", config.listen),
+        }
+    }
+}
+
+impl Middleware for Links {
+    fn handle(self: &Arc<Self>, mut call: Call, next: &Stack) -> Answer {
+        let addressed = std::mem::take(&mut call.addressed);
+        let is_metadata = call.route.is_metadata();
+        if is_metadata {
+            call.headers.remove(header::ACCEPT_ENCODING);
+        }
+        let effect = match &call.route.action {
+            Action::Write(effect) | Action::Poll(effect) => Some(Box::new(effect.clone())),
+            Action::Read(_) | Action::Forward => None,
+        };
+        next.run(call).then(self, move |links, reply| match reply {
+            Ok(mut reply) if reply.served.is_none() || is_metadata => {
+                let rewriter = Rewriter { links: links.clone(), addressed };
+                rewriter.headers(reply.response.headers_mut(), effect.as_deref());
+                Eventual::later(rewriter.body(reply, is_metadata))
+            }
+            reply => Eventual::Now(reply),
+        })
+    }
+}
+
+impl Rewriter {
+    fn link(&self, link: &str) -> Option<String> {
+        let Links { upstream, public_url, scheme, listener } = &*self.links;
+        let rest = upstream.strip(link)?;
+        // A caller that knows us by ARM's name may not be able to reach any other.
+        if self
+            .addressed
+            .origin(if upstream.is_tls() { "https" } else { "http" })
+            .is_some_and(|own| own.is_same(upstream))
+        {
+            return Some(link.to_owned());
+        }
+        Some(match public_url.clone().or_else(|| self.addressed.origin(scheme)) {
+            Some(origin) => format!("{origin}{rest}"),
+            None => format!("{listener}{rest}"),
+        })
+    }
+
+    fn headers(&self, headers: &mut HeaderMap, effect: Option<&Effect>) {
+        let rewrite = |value: &HeaderValue| {
+            let link = value.to_str().ok()?;
+            let is_relative = link.starts_with('/') && !link.starts_with("//");
+            let link = if is_relative { link.to_owned() } else { self.link(link)? };
+            effect.map(|effect| operation::tag_link(&link, effect)).unwrap_or(link).parse().ok()
+        };
+        for (_, value) in headers.iter_mut().filter(|(name, _)| LINK_HEADERS.contains(name)) {
+            if let Some(ours) = rewrite(value) {
+                *value = ours;
+            }
+        }
+    }
+
+    async fn body(self, mut reply: Reply, is_metadata: bool) -> Result<Reply, Failure> {
+        let response = &mut reply.response;
+        if response.body().is_end_stream() || !may_be_json(response) {
+            return Ok(reply);
+        }
+        let is_short = response.body().size_hint().exact().is_some_and(|length| length <= SHORT_BODY);
+        let fits = |length| is_short || is_metadata && length <= LARGEST_METADATA;
+        let whole = body::buffer(response.body_mut(), fits).await.map_err(|error| Failure::upstream(&*error))?;
+        let rewritten = match whole {
+            Some(json) if is_metadata => metadata::rewrite(&json, |link| self.link(link)).map(body::whole),
+            Some(json) => LinkScanner::rewrite_whole(json, |link| self.link(link)).map(body::whole),
+            None => Some(self.stream(std::mem::replace(response.body_mut(), body::whole("")))),
+        };
+        if let Some(body) = rewritten {
+            response.headers_mut().remove(header::CONTENT_LENGTH);
+            *response.body_mut() = body;
+        }
+        Ok(reply)
+    }
+
+    fn stream(self, body: Body) -> Body {
+        let scanner = LinkScanner::new(move |link: &str| self.link(link));
+        let frames = stream::unfold(Some((body, scanner)), async |state| {
+            let (mut body, mut scanner) = state?;
+            Some(match body.frame().await {
+                Some(frame) => (frame.map(|frame| frame.map_data(|chunk| scanner.feed(chunk))), Some((body, scanner))),
+                None => (Ok(Frame::data(Bytes::from(scanner.finish()))), None),
+            })
+        });
+        body::streamed(StreamBody::new(frames))
+    }
+}
+
+fn may_be_json(response: &Response<Body>) -> bool {
+    let names_json = |kind: &HeaderValue| kind.as_bytes().windows(4).any(|word| word.eq_ignore_ascii_case(b"json"));
+    response.headers().get(header::CONTENT_TYPE).is_none_or(names_json)
+}

@@ -1,0 +1,133 @@
+//! Fetches a paged list whole for the cache: all of it, or none.
+
+use std::{sync::Arc, time::Duration};
+
+use ahash::AHashSet;
+use bytes::Bytes;
+use http::{StatusCode, header};
+use tokio::time::timeout_at;
+
+use super::{Middleware, Stack};
+use crate::{
+    Origin,
+    arm::{
+        digest::Digest,
+        page::{self, Page},
+    },
+    body,
+    call::{Answer, Call, Fill, Reply},
+    eventual::Eventual,
+    failure::Failure,
+    store::offload::offload,
+};
+
+const MAX_PAGES: usize = 2_000;
+
+pub(crate) struct Paginate {
+    pub(crate) upstream: Origin,
+    /// Counted from the call's arrival. With `None`, no link is followed.
+    pub(crate) patience: Option<Duration>,
+}
+
+enum Rest {
+    /// The members of each page.
+    Fetched(Vec<Bytes>),
+    /// An error that says nothing about the link, and that the caller should know.
+    Refused(Box<Reply>),
+    /// The caller gets the first page, and follows the links itself.
+    Abandoned(&'static str),
+}
+
+impl Middleware for Paginate {
+    fn handle(self: &Arc<Self>, call: Call, next: &Stack) -> Answer {
+        if call.fill.is_none() || !call.route.is_list {
+            return next.run(call);
+        }
+        Eventual::later(self.clone().list(call, next.clone()))
+    }
+}
+
+impl Paginate {
+    async fn list(self: Arc<Self>, call: Call, next: Stack) -> Result<Reply, Failure> {
+        let mut first = next.run(call.clone()).await?;
+        let Some(json) = whole_page(&mut first).await else { return Ok(first) };
+        let page = offload(json.len(), move || Page::may_continue(&json).then(|| parse(json))).await;
+        let rest = match (page, self.patience) {
+            (None | Some(Some((_, None))), _) => return Ok(first),
+            (Some(Some((members, Some(link)))), Some(patience)) => {
+                let rest = timeout_at(call.arrived + patience, self.rest(members, link, &call, &next)).await;
+                rest.unwrap_or(Ok(Rest::Abandoned("it took too long")))?
+            }
+            _ => Rest::Abandoned("its first page cannot be merged"),
+        };
+        match rest {
+            Rest::Fetched(pages) => {
+                first.pages = u32::try_from(pages.len()).ok();
+                let merged = offload(pages.iter().map(Bytes::len).sum(), move || page::merge(&pages)).await;
+                *first.response.body_mut() = body::whole(merged);
+                first.response.headers_mut().remove(header::CONTENT_LENGTH);
+                first.response.headers_mut().remove(header::ETAG);
+            }
+            Rest::Refused(reply) => return Ok(*reply),
+            Rest::Abandoned(reason) => {
+                tracing::debug!(list = call.route.path.as_str(), reason, "list passes through page by page");
+                first.pages = None;
+            }
+        }
+        Ok(first)
+    }
+
+    async fn rest(&self, first: Bytes, mut link: String, call: &Call, next: &Stack) -> Result<Rest, Failure> {
+        let mut pages = vec![first];
+        let mut followed = AHashSet::from([Digest::of(&[call.target.as_str()])]);
+        let fill = call.fill.clone().map(|fill| Arc::new(LaterPage(fill)) as Arc<dyn Fill>);
+        loop {
+            let Some(page) =
+                self.upstream.strip(&link).filter(|target| target.starts_with('/')).and_then(|target| call.get(target))
+            else {
+                return Ok(Rest::Abandoned("a link leaves the upstream"));
+            };
+            if !followed.insert(Digest::of(&[page.target.as_str()])) || pages.len() >= MAX_PAGES {
+                return Ok(Rest::Abandoned("its links do not end"));
+            }
+            let mut reply = next.run(Call { fill: fill.clone(), is_urgent: true, ..page }).await?;
+            let status = reply.response.status();
+            if status.is_server_error() || matches!(status.as_u16(), 401 | 403 | 429) {
+                return Ok(Rest::Refused(Box::new(reply)));
+            }
+            let Some(json) = whole_page(&mut reply).await else {
+                return Ok(Rest::Abandoned("a page failed or was too large"));
+            };
+            let Some((members, next_link)) = offload(json.len(), move || parse(json)).await else {
+                return Ok(Rest::Abandoned("a page cannot be merged"));
+            };
+            pages.push(members);
+            match next_link {
+                Some(next_link) => link = next_link,
+                None => return Ok(Rest::Fetched(pages)),
+            }
+        }
+    }
+}
+
+/// A list's age counts from its first page alone.
+struct LaterPage(Arc<dyn Fill>);
+
+impl Fill for LaterPage {
+    fn depart(self: Arc<Self>) -> Eventual<()> {
+        Eventual::Now(())
+    }
+
+    fn reserve(&self, bytes: usize) -> bool {
+        self.0.reserve(bytes)
+    }
+}
+
+async fn whole_page(reply: &mut Reply) -> Option<Bytes> {
+    reply.pages.filter(|_| reply.response.status() == StatusCode::OK)?;
+    body::buffer(reply.response.body_mut(), |_| false).await.ok()?
+}
+
+fn parse(json: Bytes) -> Option<(Bytes, Option<String>)> {
+    Page::parse(&json).map(|page| (json.slice(page.members), page.next_link))
+}

@@ -1,0 +1,199 @@
+//! The whole proxy as one service, with no listener: the layers in their order.
+
+use std::{
+    convert::Infallible,
+    sync::{Arc, Weak},
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{HeaderValue, Request, Response};
+use prometheus::IntGauge;
+use tokio_util::task::TaskTracker;
+use tower::{Service, ServiceBuilder};
+
+use crate::{
+    Body, Config, StartError, Transport,
+    arm::{effect::stamps_under, path::ArmPath},
+    eventual::{Eventual, EventualFuture},
+    layer::{
+        Stack,
+        admit::Admit,
+        cache::Cache,
+        classify::Classify,
+        guard::Guard,
+        identify::{Identify, Prove},
+        invalidate::Invalidate,
+        layer,
+        links::Links,
+        observe::{self, Observe},
+        paginate::Paginate,
+        shadow::Shadow,
+        throttle::{Quota, Throttle},
+    },
+    metrics::{Cause, Metrics},
+    store::{EntrySummary, Store, local::LocalStore, tombstones::Tombstones},
+    upstream::{Upstream, client},
+};
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
+
+/// A tower service that answers as Resource Manager would. Clones share one cache.
+#[derive(Clone)]
+pub struct Proxy(Arc<Parts>);
+
+struct Parts {
+    classify: Classify,
+    stack: Stack,
+    store: Arc<dyn Store>,
+    metrics: Arc<Metrics>,
+    writes: TaskTracker,
+    entries: IntGauge,
+    bytes: IntGauge,
+}
+
+impl Proxy {
+    /// A proxy in front of the configured upstream.
+    pub async fn new(config: &Config) -> Result<Self, StartError> {
+        Self::with_transport(config, client::transport(config)?).await
+    }
+
+    /// A proxy that reaches its upstream through `transport`.
+    pub async fn with_transport(config: &Config, transport: Transport) -> Result<Self, StartError> {
+        let metrics = Arc::new(Metrics::new());
+        let store: Arc<dyn Store> = Arc::new(LocalStore::new(config.cache.max_size.as_u64()));
+        let tombstones = Arc::new(Tombstones::new(config.ttl.tombstone));
+        let quota = Arc::new(Quota::new(config, &metrics, store.clone()));
+        let writes = TaskTracker::new();
+        let via = HeaderValue::try_from(format!("1.1 armcache-{:016x}", fastrand::u64(..)))
+            .map_err(|error| StartError::new("Via", error))?;
+        let upstream = Upstream::stack(config, transport, via.clone(), &metrics);
+        let cache = Cache::new(config, store.clone(), tombstones.clone(), quota.clone(), metrics.clone());
+        let paginate = |patience| layer(Paginate { upstream: config.upstream_origin(), patience });
+
+        // Top to bottom is the order in which a request travels.
+        let caching = if config.shadow {
+            // Nothing is merged, guarded or paced, so callers get what they would get from ARM.
+            ServiceBuilder::new()
+                .layer(layer(Shadow::new(cache, &metrics)))
+                .layer(paginate(None))
+                .layer(layer(Prove))
+                .service(upstream)
+        } else {
+            ServiceBuilder::new()
+                // Above the cache, to see which reads it answered.
+                .layer(layer(Guard { store: store.clone(), tombstones }))
+                .layer(layer(cache))
+                .layer(paginate(Some(config.limits.list_timeout)))
+                // Below the cache, so that hits still flow while ARM throttles us.
+                .layer(layer(Throttle(quota)))
+                .layer(layer(Prove))
+                .service(upstream)
+        };
+        let stack = ServiceBuilder::new()
+            .layer(layer(Observe(metrics.clone())))
+            .layer(layer(Admit::new(config.limits.waiters)))
+            .layer(layer(Identify::new()))
+            // Above the cache, so that nothing stored depends on a caller's Host.
+            .layer(layer(Links::new(config)))
+            // Bumps before a write's response can reach the caller.
+            .layer(layer(Invalidate {
+                store: store.clone(),
+                metrics: metrics.clone(),
+                writes: writes.clone(),
+                max_writes: config.limits.waiters,
+            }))
+            .service(caching);
+
+        tokio::spawn(sweep(Arc::downgrade(&store)));
+        metrics
+            .gauge("cache_capacity_bytes", "The configured cap on cache_bytes.")
+            .set(config.cache.max_size.as_u64() as i64);
+        Ok(Self(Arc::new(Parts {
+            classify: Classify::new(config, via),
+            stack,
+            store,
+            writes,
+            entries: metrics.gauge("cache_entries", "Entries that this process holds."),
+            bytes: metrics.gauge("cache_bytes", "Bytes that those entries hold."),
+            metrics,
+        })))
+    }
+
+    /// Answers one request.
+    pub fn handle<B>(&self, request: Request<B>) -> impl Future<Output = Response<Body>> + Send + use<B>
+    where
+        B: http_body::Body<Data = Bytes> + Send + 'static,
+    {
+        self.respond(request, |response| response).into_future()
+    }
+
+    #[inline]
+    pub(crate) fn respond<B, T>(
+        &self,
+        request: Request<B>,
+        wrap: impl FnOnce(Response<Body>) -> T + Send + 'static,
+    ) -> Eventual<T>
+    where
+        B: http_body::Body<Data = Bytes> + Send + 'static,
+        T: Send + Unpin + 'static,
+    {
+        self.0.classify.call(request).then(&self.0, |parts, call| match call {
+            Ok(call) => parts.stack.run(call).then(&(), |(), reply| {
+                Eventual::Now(wrap(reply.map_or_else(|failure| failure.to_response(), |reply| reply.response)))
+            }),
+            Err(failure) => Eventual::Now(wrap(observe::refuse(&parts.metrics, failure))),
+        })
+    }
+
+    /// The metrics, in Prometheus's text format.
+    pub fn render_metrics(&self) -> String {
+        let (entries, bytes) = self.0.store.size();
+        self.0.entries.set(entries as i64);
+        self.0.bytes.set(bytes as i64);
+        self.0.metrics.render()
+    }
+
+    /// Invalidates every entry at or under a resource id, and the lists that hold it.
+    pub async fn purge(&self, prefix: &str) {
+        self.0.store.bump(stamps_under(&ArmPath::parse(prefix))).await;
+        self.0.metrics.invalidated(Cause::Purge);
+    }
+
+    /// Waits for the writes under way, whose callers may have left.
+    pub async fn finish_writes(&self) {
+        self.0.writes.close();
+        self.0.writes.wait().await;
+    }
+
+    pub(crate) fn entries(&self) -> Vec<EntrySummary> {
+        self.0.store.entries()
+    }
+
+    pub(crate) fn metrics(&self) -> &Metrics {
+        &self.0.metrics
+    }
+}
+
+impl<B: http_body::Body<Data = Bytes> + Send + 'static> Service<Request<B>> for Proxy {
+    type Response = Response<Body>;
+    type Error = Infallible;
+    type Future = EventualFuture<Result<Response<Body>, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        self.respond(request, Ok).into_future()
+    }
+}
+
+async fn sweep(store: Weak<dyn Store>) {
+    loop {
+        tokio::time::sleep(SWEEP_INTERVAL).await;
+        let Some(store) = store.upgrade() else { return };
+        store.sweep();
+    }
+}

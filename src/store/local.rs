@@ -1,0 +1,280 @@
+//! The store of a single process.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use ahash::{AHashMap, RandomState};
+use http::HeaderValue;
+use parking_lot::{Mutex, RwLock};
+use quick_cache::{Lifecycle, OptionsBuilder, Weighter, unsync};
+use tokio::time::Instant;
+
+use super::{
+    EntrySummary, GUARD_WINDOW, Key, Look, SETTLING, SourceState, Start, Store, Ticket, Version, entry::Entry,
+};
+use crate::{
+    arm::{claims::Principal, digest::Digest, route::Route, stamp::Stamp},
+    eventual::Eventual,
+};
+
+const CELLS: usize = 1 << 16;
+const MAX_ETAGS: usize = 200_000;
+const MAX_MISS_RUNS: usize = 10_000;
+/// Longer than any fetch, so that forgetting an answer this old costs no entry.
+const ANSWER_MEMORY: Duration = Duration::from_secs(120);
+/// Spares most hits a write lock. A record lasts this much longer in return.
+const ETAG_REFRESH: Duration = Duration::from_secs(1);
+
+pub(crate) struct LocalStore {
+    clock: Clock,
+    /// When each stamp last moved.
+    stamps: Cells,
+    slots: RwLock<unsync::Cache<Key, Slot, SlotWeight, RandomState, Floors>>,
+    floors: Floors,
+    etags: RwLock<unsync::Cache<Key, NotedEtag>>,
+    miss_runs: Mutex<unsync::Cache<Key, AHashMap<Digest, Instant>>>,
+}
+
+struct Slot {
+    answered: Ticket,
+    entry: Option<Arc<Entry>>,
+}
+
+struct NotedEtag {
+    etag: HeaderValue,
+    version: Version,
+    noted: Instant,
+}
+
+/// Nanoseconds since start, never the same twice.
+struct Clock {
+    epoch: Instant,
+    last: AtomicU64,
+}
+
+impl Clock {
+    fn tick(&self) -> u64 {
+        let now = self.nanos();
+        let next = |last: u64| now.max(last + 1);
+        next(self.last.update(SeqCst, SeqCst, next))
+    }
+
+    fn nanos(&self) -> u64 {
+        self.epoch.elapsed().as_nanos() as u64
+    }
+
+    fn is_within(&self, tick: u64, span: Duration) -> bool {
+        tick != 0 && Duration::from_nanos(self.nanos().saturating_sub(tick)) < span
+    }
+}
+
+/// Times indexed by hash. They only rise, so a collision errs on the side of a miss.
+#[derive(Clone)]
+struct Cells(Arc<[AtomicU64]>);
+
+impl Cells {
+    fn new() -> Self {
+        Self((0..CELLS).map(|_| AtomicU64::new(0)).collect())
+    }
+
+    fn at(&self, hash: u64) -> &AtomicU64 {
+        &self.0[hash as usize % CELLS]
+    }
+}
+
+/// Stands in for the slots that were evicted, so that an older list cannot answer in their place.
+#[derive(Clone)]
+struct Floors(Cells);
+
+impl Floors {
+    fn of(&self, key: &Key) -> &AtomicU64 {
+        self.0.at((key.0.0.0 ^ key.1.0) as u64)
+    }
+}
+
+impl Lifecycle<Key, Slot> for Floors {
+    /// Evicted entries, freed once the operation is over.
+    type RequestState = Vec<Slot>;
+
+    fn on_evict(&self, evicted: &mut Vec<Slot>, key: Key, slot: Slot) {
+        self.of(&key).fetch_max(slot.answered.0, SeqCst);
+        evicted.push(slot);
+    }
+}
+
+struct SlotWeight;
+
+impl Weighter<Key, Slot> for SlotWeight {
+    fn weight(&self, _: &Key, slot: &Slot) -> u64 {
+        // With the cache's own bookkeeping for the slot and its ghost.
+        (256 + slot.entry.as_ref().map_or(0, |entry| entry.weight())) as u64
+    }
+}
+
+impl LocalStore {
+    pub(crate) fn new(max_bytes: u64) -> Self {
+        let floors = Floors(Cells::new());
+        let options = OptionsBuilder::new()
+            .weight_capacity(max_bytes)
+            .estimated_items_capacity((max_bytes / 8192).max(1) as usize)
+            .build()
+            .expect("both capacities are set");
+        Self {
+            clock: Clock { epoch: Instant::now(), last: AtomicU64::new(0) },
+            stamps: Cells::new(),
+            slots: RwLock::new(unsync::Cache::with_options(options, SlotWeight, RandomState::new(), floors.clone())),
+            floors,
+            etags: RwLock::new(unsync::Cache::new(MAX_ETAGS)),
+            miss_runs: Mutex::new(unsync::Cache::new(MAX_MISS_RUNS)),
+        }
+    }
+
+    fn moves(&self, stamps: &[Stamp]) -> impl Iterator<Item = u64> {
+        stamps.iter().map(|stamp| self.stamps.at(stamp.0).load(SeqCst))
+    }
+
+    fn version(&self, stamps: &[Stamp]) -> Version {
+        Version(self.moves(stamps).fold(0, u64::wrapping_add))
+    }
+
+    fn follows_write(&self, stamps: &[Stamp]) -> bool {
+        self.clock.is_within(self.moves(stamps).max().unwrap_or(0), SETTLING)
+    }
+
+    fn answered(&self, key: &Key, slot: Option<&Slot>) -> Ticket {
+        slot.map_or_else(|| Ticket(self.floors.of(key).load(SeqCst)), |slot| slot.answered)
+    }
+}
+
+impl Store for LocalStore {
+    fn look(&self, principal: Principal, route: &Arc<Route>) -> Eventual<Look> {
+        let mut look = Look { follows_write: self.follows_write(&route.stamps), ..Look::default() };
+        let slots = self.slots.read();
+        for (state, source) in look.sources.iter_mut().zip(route.read().iter().flat_map(|read| &read.sources)) {
+            let key = Key(principal, source.url);
+            let slot = slots.get(&key);
+            *state = SourceState {
+                version: self.version(&source.stamps),
+                answered: self.answered(&key, slot),
+                entry: slot.and_then(|slot| slot.entry.clone()),
+            };
+        }
+        Eventual::Now(look)
+    }
+
+    fn begin(&self, _: Principal, route: &Arc<Route>) -> Eventual<Start> {
+        Eventual::Now(Start {
+            ticket: Ticket(self.clock.tick()),
+            version: self.version(&route.stamps),
+            sent: Instant::now(),
+            follows_write: self.follows_write(&route.stamps),
+        })
+    }
+
+    fn finish(&self, principal: Principal, route: &Arc<Route>, entry: Option<Arc<Entry>>) -> Eventual<()> {
+        if let Some(read) = route.read() {
+            let key = Key(principal, read.own().url);
+            let mut evicted = Vec::new();
+            let mut slots = self.slots.write();
+            let last = slots.peek(&key);
+            // Freed after the lock is released: it may be megabytes.
+            let _replaced = last.and_then(|slot| slot.entry.clone());
+            let entry = entry.filter(|entry| entry.start.ticket > self.answered(&key, last));
+            slots.insert_with_lifecycle(key, Slot { answered: Ticket(self.clock.tick()), entry }, &mut evicted);
+            drop(slots);
+        }
+        Eventual::Now(())
+    }
+
+    fn bump(&self, stamps: Vec<Stamp>) -> Eventual<()> {
+        for stamp in stamps {
+            self.stamps.at(stamp.0).fetch_max(self.clock.tick(), SeqCst);
+        }
+        Eventual::Now(())
+    }
+
+    fn count_miss(&self, list: Key, member: Digest, window: Duration, threshold: usize) -> Eventual<usize> {
+        let now = Instant::now();
+        let mut runs = self.miss_runs.lock();
+        let mut run = runs.remove(&list).map(|(_, run)| run).unwrap_or_default();
+        run.retain(|_, missed| now - *missed < window);
+        run.insert(member, now);
+        let count = run.len();
+        if count <= threshold {
+            runs.insert(list, run);
+        }
+        Eventual::Now(count)
+    }
+
+    fn note_etag(
+        &self,
+        principal: Principal,
+        route: &Arc<Route>,
+        served: Option<(&HeaderValue, Version)>,
+    ) -> Eventual<()> {
+        let key = Key(principal, route.id);
+        let now = Instant::now();
+        let is_noted = match (self.etags.read().get(&key), served) {
+            (Some(noted), Some((etag, version))) => {
+                noted.etag == etag && noted.version == version && now - noted.noted < ETAG_REFRESH
+            }
+            (noted, served) => noted.is_none() && served.is_none(),
+        };
+        match served {
+            _ if is_noted => {}
+            Some((etag, version)) => {
+                self.etags.write().insert(key, NotedEtag { etag: etag.clone(), version, noted: now })
+            }
+            None => drop(self.etags.write().remove(&key)),
+        }
+        Eventual::Now(())
+    }
+
+    fn noted_etag(&self, principal: Principal, route: &Arc<Route>) -> Eventual<Option<HeaderValue>> {
+        let etags = self.etags.read();
+        let noted = etags
+            .get(&Key(principal, route.id))
+            .filter(|noted| noted.is_live() && noted.version == self.version(&route.stamps));
+        Eventual::Now(noted.map(|noted| noted.etag.clone()))
+    }
+
+    fn entries(&self) -> Vec<EntrySummary> {
+        let entries: Vec<_> =
+            self.slots.read().iter().filter_map(|(key, slot)| Some((key.0, slot.entry.clone()?))).collect();
+        entries.into_iter().map(|(principal, entry)| entry.summary(principal)).collect()
+    }
+
+    fn size(&self) -> (usize, u64) {
+        let slots = self.slots.read();
+        (slots.iter().filter(|(_, slot)| slot.entry.is_some()).count(), slots.weight())
+    }
+
+    fn sweep(&self) {
+        let now = Instant::now();
+        let is_spent = |slot: &Slot| {
+            !self.clock.is_within(slot.answered.0, ANSWER_MEMORY)
+                && !slot.entry.as_ref().is_some_and(|entry| entry.is_of_use(now))
+        };
+        let spent: Vec<_> = self.slots.read().iter().filter(|(_, slot)| is_spent(slot)).map(|(key, _)| *key).collect();
+        // One lock each, so that hits get through in between.
+        for key in spent {
+            let mut slots = self.slots.write();
+            if let Some((_, slot)) = slots.remove_if(&key, is_spent) {
+                self.floors.of(&key).fetch_max(slot.answered.0, SeqCst);
+                drop(slots);
+            }
+        }
+        self.etags.write().retain(|_, noted| noted.is_live());
+    }
+}
+
+impl NotedEtag {
+    fn is_live(&self) -> bool {
+        self.noted.elapsed() < GUARD_WINDOW + ETAG_REFRESH
+    }
+}

@@ -1,0 +1,171 @@
+//! The end of the stack: sends a call to ARM.
+
+pub(crate) mod client;
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Uri, header};
+use http_body_util::Full;
+use prometheus::{HistogramVec, IntCounterVec};
+use tokio::time::{Instant, timeout_at};
+use tower::{BoxError, Service, ServiceExt, util::BoxCloneSyncService};
+use tower_http::{decompression::Decompression, timeout::TimeoutBody};
+
+use crate::{
+    Config, Origin,
+    arm::route::Action,
+    body::{self, Body},
+    call::{Call, Reply},
+    eventual::Eventual,
+    failure::Failure,
+    layer::Stack,
+    metrics::{Metrics, type_label},
+};
+
+const HOP_BY_HOP: [HeaderName; 9] = [
+    header::CONNECTION,
+    HeaderName::from_static("keep-alive"),
+    HeaderName::from_static("proxy-connection"),
+    header::PROXY_AUTHENTICATE,
+    header::PROXY_AUTHORIZATION,
+    header::TE,
+    header::TRAILER,
+    header::TRANSFER_ENCODING,
+    header::UPGRADE,
+];
+
+/// Carries requests to ARM: an HTTP client, or any service that stands in for one.
+#[derive(Clone)]
+pub struct Transport(BoxCloneSyncService<Request<Full<Bytes>>, Response<Body>, BoxError>);
+
+impl Transport {
+    /// Sends through `service`. A body that stays silent for `stall_timeout` fails.
+    pub fn new<S, B>(service: S, stall_timeout: Duration) -> Self
+    where
+        S: Service<Request<Full<Bytes>>, Response = Response<B>> + Clone + Send + Sync + 'static,
+        S::Future: Send,
+        S::Error: Into<BoxError>,
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError> + Send> + Send + 'static,
+    {
+        let guard =
+            move |response: Response<_>| response.map(|body| body::streamed(TimeoutBody::new(stall_timeout, body)));
+        Self(BoxCloneSyncService::new(Decompression::new(service).map_response(guard).map_err(Into::into)))
+    }
+}
+
+pub(crate) struct Upstream {
+    transport: Transport,
+    origin: Origin,
+    via: HeaderValue,
+    read_timeout: Duration,
+    write_timeout: Duration,
+    requests: IntCounterVec,
+    seconds: HistogramVec,
+}
+
+impl Upstream {
+    pub(crate) fn stack(config: &Config, transport: Transport, via: HeaderValue, metrics: &Metrics) -> Stack {
+        let upstream = Arc::new(Self {
+            transport,
+            origin: config.upstream_origin(),
+            via,
+            read_timeout: config.limits.read_timeout,
+            write_timeout: config.limits.write_timeout,
+            requests: metrics.counters("upstream_requests_total", "Calls to ARM.", &["type", "kind", "status"]),
+            seconds: metrics.histograms("upstream_duration_seconds", "Time that ARM took to answer.", &["kind"]),
+        });
+        Stack::new(move |call| Eventual::later(upstream.clone().send(call)))
+    }
+
+    async fn send(self: Arc<Self>, call: Call) -> Result<Reply, Failure> {
+        let started = Instant::now();
+        let route = call.route.clone();
+        let (kind, deadline) = match route.action {
+            Action::Read(_) | Action::Forward => ("read", call.arrived + self.read_timeout),
+            Action::Poll(_) => ("poll", call.arrived + self.read_timeout),
+            Action::Write(_) => ("write", started + self.write_timeout),
+        };
+        let reply = timeout_at(deadline, self.exchange(call)).await.unwrap_or(Err(Failure::Timeout));
+        let status = reply.as_ref().map(|reply| reply.response.status());
+        let label = match &status {
+            Ok(status) => status.canonical_reason().map_or("other", |_| status.as_str()),
+            Err(Failure::Timeout) => "timeout",
+            Err(_) => "error",
+        };
+        self.requests.with_label_values(&[type_label(route.kind), kind, label]).inc();
+        self.seconds.with_label_values(&[kind]).observe(started.elapsed().as_secs_f64());
+        if let Err(failure) = status {
+            tracing::warn!(resource = route.path.as_str(), kind, %failure, "call to ARM failed");
+        }
+        reply
+    }
+
+    async fn exchange(&self, mut call: Call) -> Result<Reply, Failure> {
+        let (fill, route) = (call.fill.take(), call.route.clone());
+        let request = self.request(call, fill.is_some())?;
+        if let Some(fill) = &fill {
+            fill.clone().depart().await;
+        }
+        let mut response =
+            self.transport.0.clone().oneshot(request).await.map_err(|error| Failure::upstream(&*error))?;
+        remove_hop_by_hop(response.headers_mut());
+        // ARM's HTTP version and reason phrase are not the caller's.
+        *response.version_mut() = http::Version::default();
+        response.extensions_mut().clear();
+        let mut reply = Reply::from_arm(response, &route);
+        // Read here, below the retries, so that a body cut short is retried like any failure.
+        if let Some(fill) = fill {
+            let mut held = 0;
+            let fits = |length: usize| {
+                let more = length.saturating_sub(held);
+                held += more;
+                fill.reserve(more)
+            };
+            let whole =
+                body::buffer(reply.response.body_mut(), fits).await.map_err(|error| Failure::upstream(&*error))?;
+            reply.pages = whole.map(|_| 1);
+        }
+        Ok(reply)
+    }
+
+    fn request(&self, call: Call, is_fill: bool) -> Result<Request<Full<Bytes>>, Failure> {
+        let mut headers = call.headers;
+        remove_hop_by_hop(&mut headers);
+        // ARM sets `Referer` itself, and providers build their links from it.
+        for name in [header::HOST, header::REFERER, header::EXPECT, header::CONTENT_LENGTH] {
+            headers.remove(name);
+        }
+        if !call.method.is_safe() {
+            headers.insert(header::CONTENT_LENGTH, call.body.len().into());
+        }
+        // What passes through is scanned for links, so it has to be plain.
+        headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static(if is_fill { "gzip" } else { "identity" }));
+        headers.append(header::VIA, self.via.clone());
+        let uri = Uri::builder()
+            .scheme(self.origin.scheme.clone())
+            .authority(self.origin.authority.clone())
+            .path_and_query(call.target);
+        let mut request = Request::new(Full::new(call.body));
+        *request.uri_mut() = uri.build().map_err(|error| Failure::BadRequest(error.to_string().into()))?;
+        *request.method_mut() = call.method;
+        *request.headers_mut() = headers;
+        Ok(request)
+    }
+}
+
+fn remove_hop_by_hop(headers: &mut HeaderMap) {
+    if !headers.keys().any(|name| HOP_BY_HOP.contains(name)) {
+        return;
+    }
+    let named =
+        headers.get_all(header::CONNECTION).iter().flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
+    // A caller must not make us trust a token that ARM then never sees.
+    let named: Vec<_> = named
+        .filter_map(|name| HeaderName::from_bytes(name.trim_ascii()).ok())
+        .filter(|name| name != header::AUTHORIZATION)
+        .collect();
+    for name in named.iter().chain(&HOP_BY_HOP) {
+        headers.remove(name);
+    }
+}
