@@ -1,5 +1,6 @@
 //! The proxy's settings and their defaults.
 
+mod inventory;
 mod quota;
 mod secret;
 mod ttl;
@@ -11,7 +12,8 @@ use http::uri::{Authority, Scheme};
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    quota::{QuotaConfig, RetryConfig},
+    inventory::*,
+    quota::*,
     secret::Secret,
     ttl::{Rule, TtlConfig, TypeName},
 };
@@ -65,6 +67,8 @@ pub struct Config {
     pub retry: RetryConfig,
     /// What is refused, and when waiting ends.
     pub limits: Limits,
+    /// The inventory API's defaults.
+    pub inventory: InventoryConfig,
     /// What is logged.
     pub log: LogConfig,
     /// Shorter TTLs for some callers.
@@ -96,6 +100,7 @@ impl Default for Config {
             quota: QuotaConfig::default(),
             retry: RetryConfig::default(),
             limits: Limits::default(),
+            inventory: InventoryConfig::default(),
             log: LogConfig::default(),
             rules: Vec::new(),
         }

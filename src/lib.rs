@@ -9,6 +9,7 @@ mod call;
 pub mod config;
 mod eventual;
 mod failure;
+mod inventory;
 mod layer;
 mod metrics;
 mod outcome;

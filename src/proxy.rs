@@ -17,6 +17,7 @@ use crate::{
     Body, Config, StartError, Transport,
     arm::{effect::stamps_under, path::ArmPath},
     eventual::{Eventual, EventualFuture},
+    inventory::Inventory,
     layer::{
         Stack,
         admit::Admit,
@@ -33,7 +34,7 @@ use crate::{
         throttle::{Quota, Throttle},
     },
     metrics::{Cause, Metrics},
-    store::{EntrySummary, Store, local::LocalStore, tombstones::Tombstones},
+    store::{self, EntrySummary, Store, tombstones::Tombstones},
     upstream::{Upstream, client},
 };
 
@@ -62,7 +63,7 @@ impl Proxy {
     /// A proxy that reaches its upstream through `transport`.
     pub async fn with_transport(config: &Config, transport: Transport) -> Result<Self, StartError> {
         let metrics = Arc::new(Metrics::new());
-        let store: Arc<dyn Store> = Arc::new(LocalStore::new(config.cache.max_size.as_u64()));
+        let store = store::open(config, &metrics).await?;
         let tombstones = Arc::new(Tombstones::new(config.ttl.tombstone));
         let quota = Arc::new(Quota::new(config, &metrics, store.clone()));
         let writes = TaskTracker::new();
@@ -83,7 +84,7 @@ impl Proxy {
         } else {
             ServiceBuilder::new()
                 // Above the cache, to see which reads it answered.
-                .layer(layer(Guard { store: store.clone(), tombstones }))
+                .layer(layer(Guard { store: store.clone(), tombstones: tombstones.clone() }))
                 .layer(layer(cache))
                 .layer(paginate(Some(config.limits.list_timeout)))
                 // Below the cache, so that hits still flow while ARM throttles us.
@@ -95,6 +96,8 @@ impl Proxy {
             .layer(layer(Observe(metrics.clone())))
             .layer(layer(Admit::new(config.limits.waiters)))
             .layer(layer(Identify::new()))
+            // Reads through the layers below, with its caller's own token.
+            .layer(layer(Inventory::new(config, tombstones, &metrics)?))
             // Above the cache, so that nothing stored depends on a caller's Host.
             .layer(layer(Links::new(config)))
             // Bumps before a write's response can reach the caller.

@@ -15,6 +15,7 @@ use tokio::time::Instant;
 
 use self::entry::Entry;
 use crate::{
+    Config, StartError,
     arm::{
         claims::Principal,
         digest::Digest,
@@ -22,6 +23,7 @@ use crate::{
         stamp::Stamp,
     },
     eventual::Eventual,
+    metrics::Metrics,
 };
 
 /// An answer fetched this soon after a write may not show all of it yet.
@@ -29,6 +31,11 @@ pub(crate) const SETTLING: Duration = Duration::from_secs(30);
 
 /// How long after a cached read a PUT is guarded.
 pub(crate) const GUARD_WINDOW: Duration = Duration::from_secs(60);
+
+/// The store that the config asks for.
+pub(crate) async fn open(config: &Config, _metrics: &Metrics) -> Result<Arc<dyn Store>, StartError> {
+    Ok(Arc::new(local::LocalStore::new(config.cache.max_size.as_u64())))
+}
 
 pub(crate) trait Store: Send + Sync {
     /// The state of each source of a read.

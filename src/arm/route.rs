@@ -45,7 +45,6 @@ pub(crate) enum Action {
 
 #[derive(Debug)]
 pub(crate) struct Read {
-    pub(crate) kind: TypeId,
     /// The normalised path and query.
     pub(crate) url: Box<str>,
     /// The URLs whose answers can answer this one: its own, then its list if it has one.
@@ -169,7 +168,6 @@ impl Read {
             }
         }
         Self {
-            kind,
             url: format!("{}?{canonical}", path.as_str()).into(),
             sources: sources.into(),
             lists_everything: query.lists_everything(),

@@ -92,7 +92,9 @@ pub(crate) fn tls_config(origin: &Origin, extra_roots: Option<&Path>) -> Result<
             "no root certificates to check it with; install the system's, or give a CA file",
         ));
     }
-    Ok(ClientConfig::builder().with_root_certificates(roots).with_no_client_auth())
+    let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
+    let builder = builder.with_safe_default_protocol_versions().map_err(|error| StartError::new("TLS", error))?;
+    Ok(builder.with_root_certificates(roots).with_no_client_auth())
 }
 
 /// Every certificate in a PEM file, at least one.

@@ -11,9 +11,7 @@ use crate::path::{GROUP_DEPTH, Path};
 
 /// The id of a resource in the same group as `neighbour`.
 pub(crate) fn beside(neighbour: &Path, namespace: &str, tail: &str) -> Path {
-    neighbour
-        .prefix(GROUP_DEPTH)
-        .join(&format!("providers/Microsoft.{namespace}/{tail}"))
+    neighbour.prefix(GROUP_DEPTH).join(&format!("providers/Microsoft.{namespace}/{tail}"))
 }
 
 pub(crate) fn reference(path: &Path) -> Value {

@@ -34,17 +34,13 @@ impl Call {
     pub(crate) fn new(request: Request<Bytes>) -> Self {
         let uri = request.uri();
         let path = Path::new(&percent_encoding::percent_decode_str(uri.path()).decode_utf8_lossy());
-        let query = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes())
-            .into_owned()
-            .collect();
+        let query = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
         let kind = if !matches!(*request.method(), Method::GET | Method::HEAD) {
             CallKind::Write
         } else if path.key == "/metadata/endpoints" {
             CallKind::Metadata
         } else if path.is_member()
-            && ["/operations", "/operationresults", "/diskoperations"]
-                .iter()
-                .any(|end| path.kind.ends_with(end))
+            && ["/operations", "/operationresults", "/diskoperations"].iter().any(|end| path.kind.ends_with(end))
         {
             CallKind::Poll
         } else if path.is_member() || path.kind.ends_with("/instanceview") {
@@ -52,12 +48,7 @@ impl Call {
         } else {
             CallKind::List
         };
-        Self {
-            request,
-            path,
-            kind,
-            query,
-        }
+        Self { request, path, kind, query }
     }
 
     pub(crate) fn method(&self) -> &Method {
@@ -65,10 +56,7 @@ impl Call {
     }
 
     pub(crate) fn url(&self) -> &str {
-        self.request
-            .uri()
-            .path_and_query()
-            .map_or("/", |url| url.as_str())
+        self.request.uri().path_and_query().map_or("/", |url| url.as_str())
     }
 
     pub(crate) fn header(&self, name: &str) -> Option<&str> {
@@ -76,10 +64,7 @@ impl Call {
     }
 
     pub(crate) fn parameter(&self, name: &str) -> Option<&str> {
-        let (_, value) = self
-            .query
-            .iter()
-            .find(|(key, _)| key.eq_ignore_ascii_case(name))?;
+        let (_, value) = self.query.iter().find(|(key, _)| key.eq_ignore_ascii_case(name))?;
         Some(value)
     }
 
@@ -93,10 +78,7 @@ impl Call {
     /// Where in its list this request reads. `None` for a skip token that was never issued.
     pub(crate) fn cursor(&self) -> Option<Cursor> {
         match self.parameter("$skipToken") {
-            None => Some(Cursor {
-                page: 1,
-                after: String::new(),
-            }),
+            None => Some(Cursor { page: 1, after: String::new() }),
             Some(token) => serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(token).ok()?).ok(),
         }
     }

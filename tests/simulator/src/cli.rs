@@ -15,8 +15,8 @@ use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
-    Config, GROUP, LOCATION, Latency, Role, SUBSCRIPTION, ScaleSet, Simulator, TENANT, Tls,
-    random::guid, scale_set::MAX_CAPACITY,
+    Config, GROUP, LOCATION, Latency, Role, SUBSCRIPTION, ScaleSet, Simulator, TENANT, Tls, random::guid,
+    scale_set::MAX_CAPACITY,
 };
 
 /// Serves a simulated Azure Resource Manager on loopback. Once it is ready, it prints one line of
@@ -124,22 +124,14 @@ pub fn main() -> ExitCode {
 impl Flags {
     async fn run(&self) -> io::Result<()> {
         let simulator = Simulator::new(self.config()?);
-        let server = simulator
-            .serve_on(self.listen, self.tls_settings()?)
-            .await?;
+        let server = simulator.serve_on(self.listen, self.tls_settings()?).await?;
         let scale_sets = self.populate(&simulator)?;
-        let temporary =
-            std::env::temp_dir().join(format!("arm-simulator-{}-ca.pem", std::process::id()));
-        let ca_file = self
-            .tls
-            .then(|| self.ca_file.as_ref().unwrap_or(&temporary));
+        let temporary = std::env::temp_dir().join(format!("arm-simulator-{}-ca.pem", std::process::id()));
+        let ca_file = self.tls.then(|| self.ca_file.as_ref().unwrap_or(&temporary));
         if let Some((path, pem)) = ca_file.zip(server.ca_pem()) {
             fs::write(path, pem).map_err(naming(path))?;
         }
-        let (mut terminate, mut interrupt) = (
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::interrupt())?,
-        );
+        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let ready = json!({
             "url": server.url(),
             "origin": simulator.origin(),
@@ -168,19 +160,10 @@ impl Flags {
     }
 
     fn config(&self) -> io::Result<Config> {
-        if self
-            .origin
-            .as_ref()
-            .is_some_and(|origin| origin.scheme().is_none() || origin.path() != "/")
-        {
-            return Err(io::Error::other(
-                "--origin must be a scheme and an authority, such as https://arm.test",
-            ));
+        if self.origin.as_ref().is_some_and(|origin| origin.scheme().is_none() || origin.path() != "/") {
+            return Err(io::Error::other("--origin must be a scheme and an authority, such as https://arm.test"));
         }
-        let latency = |base| Latency {
-            base,
-            jitter: self.jitter,
-        };
+        let latency = |base| Latency { base, jitter: self.jitter };
         Ok(Config {
             seed: self.seed,
             origin: self.origin.as_ref().map(ToString::to_string),
@@ -204,18 +187,9 @@ impl Flags {
         match self.tls_cert.as_ref().zip(self.tls_key.as_ref()) {
             Some((chain, key)) => Tls::from_pem(&read(chain)?, &read(key)?).map(Some),
             None if self.tls => {
-                let origin = self
-                    .origin
-                    .as_ref()
-                    .and_then(|origin| origin.host())
-                    .map(str::to_owned);
-                let names: Vec<_> = self
-                    .tls_name
-                    .iter()
-                    .cloned()
-                    .chain(origin)
-                    .chain([self.listen.ip().to_string()])
-                    .collect();
+                let origin = self.origin.as_ref().and_then(|origin| origin.host()).map(str::to_owned);
+                let names: Vec<_> =
+                    self.tls_name.iter().cloned().chain(origin).chain([self.listen.ip().to_string()]).collect();
                 Tls::generate(&names).map(Some)
             }
             None => Ok(None),

@@ -43,18 +43,12 @@ impl ScaleSet {
 
     /// A Flexible scale set. VM `i` is the plain VM `{name}_{i:08x}`, and its NIC `{vm name}-nic`.
     pub fn flexible(name: &str, capacity: u64) -> Self {
-        Self {
-            flexible: true,
-            ..Self::uniform(name, capacity)
-        }
+        Self { flexible: true, ..Self::uniform(name, capacity) }
     }
 
     /// Gives each VM a public IP: `{nic}/ipConfigurations/ipconfig1/publicIPAddresses/ip` if Uniform.
     pub fn with_public_ips(self) -> Self {
-        Self {
-            public_ips: true,
-            ..self
-        }
+        Self { public_ips: true, ..self }
     }
 
     /// Adds a tag.
@@ -85,24 +79,15 @@ impl Simulator {
         if store.get(&scope).is_none() {
             store.put(&scope, catalog::subscription(subscription));
             for (namespace, types) in catalog::PROVIDERS {
-                store.put(
-                    &scope.join(&format!("providers/{namespace}")),
-                    catalog::provider(namespace, types),
-                );
+                store.put(&scope.join(&format!("providers/{namespace}")), catalog::provider(namespace, types));
             }
         }
         let path = scope.join(&format!("resourceGroups/{name}"));
         if store.get(&path).is_none() {
             let properties = json!({ "provisioningState": "Succeeded" });
-            store.put(
-                &path,
-                json!({ "location": LOCATION, "tags": {}, "properties": properties }),
-            );
+            store.put(&path, json!({ "location": LOCATION, "tags": {}, "properties": properties }));
         }
-        Group {
-            simulator: self.clone(),
-            path,
-        }
+        Group { simulator: self.clone(), path }
     }
 }
 
@@ -124,10 +109,9 @@ impl Group {
 
     /// Adds a scale set with its VMs and their NICs.
     pub fn add_scale_set(&self, spec: ScaleSet) -> String {
-        self.add(
-            self.compute(&format!("virtualMachineScaleSets/{}", spec.name)),
-            |path| compute::scale_set(path, &spec),
-        )
+        self.add(self.compute(&format!("virtualMachineScaleSets/{}", spec.name)), |path| {
+            compute::scale_set(path, &spec)
+        })
     }
 
     /// Adds a plain VM and its NIC `{name}-nic`, in the availability set with this id if one is given.
@@ -135,8 +119,7 @@ impl Group {
         self.add(self.compute(&format!("virtualMachines/{name}")), |path| {
             let (nic, _) = standalone_network(path);
             self.simulator.lock().world.connect(path, &nic, None);
-            let mut body =
-                compute::machine(path, name, compute::DEFAULT_SIZE, self.simulator.revision());
+            let mut body = compute::machine(path, name, compute::DEFAULT_SIZE, self.simulator.revision());
             compute::boot(&mut body, name, &nic);
             if let Some(set) = availability_set {
                 body["properties"]["availabilitySet"] = reference(&Path::new(set));
@@ -152,9 +135,7 @@ impl Group {
 
     /// Adds an empty availability set.
     pub fn add_availability_set(&self, name: &str) -> String {
-        self.add(self.compute(&format!("availabilitySets/{name}")), |_| {
-            compute::availability_set()
-        })
+        self.add(self.compute(&format!("availabilitySets/{name}")), |_| compute::availability_set())
     }
 
     /// Adds a public IP.

@@ -69,10 +69,7 @@ pub struct Latency {
 impl Latency {
     /// A latency given in milliseconds.
     pub const fn millis(base: u64, jitter: u64) -> Self {
-        Self {
-            base: Duration::from_millis(base),
-            jitter: Duration::from_millis(jitter),
-        }
+        Self { base: Duration::from_millis(base), jitter: Duration::from_millis(jitter) }
     }
 
     /// Draws the waits before and after the moment at which a request meets the state.
@@ -80,9 +77,6 @@ impl Latency {
         // Whole milliseconds, or the timer would round both waits up.
         let total = (self.base + self.jitter.mul_f64(random.f64())).as_millis() as u64;
         let before = random.u64(0..=total);
-        (
-            Duration::from_millis(before),
-            Duration::from_millis(total - before),
-        )
+        (Duration::from_millis(before), Duration::from_millis(total - before))
     }
 }

@@ -6,8 +6,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::{
-    Fault, Matcher, Outcome, Role, Simulator, TokenOptions, call::Call, fault::duration,
-    reply::Reply, write::merged,
+    Fault, Matcher, Outcome, Role, Simulator, TokenOptions, call::Call, fault::duration, reply::Reply, write::merged,
 };
 
 const LONGEST_LIFETIME: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -35,45 +34,17 @@ struct FaultOrder {
 #[derive(Deserialize)]
 #[serde(tag = "action", rename_all = "snake_case", deny_unknown_fields)]
 enum Change {
-    Put {
-        id: String,
-        body: Map<String, Value>,
-    },
-    Patch {
-        id: String,
-        body: Map<String, Value>,
-    },
-    Touch {
-        id: String,
-    },
-    Delete {
-        id: String,
-    },
-    Scale {
-        id: String,
-        capacity: u16,
-    },
-    SetProvisioningState {
-        id: String,
-        state: String,
-    },
-    SetPowerState {
-        id: String,
-        state: String,
-    },
-    BeginInstance {
-        id: String,
-        instance_id: u64,
-    },
-    FinishInstance {
-        id: String,
-    },
-    PlanOutcome {
-        outcome: Outcome,
-    },
-    Revoke {
-        token: String,
-    },
+    Put { id: String, body: Map<String, Value> },
+    Patch { id: String, body: Map<String, Value> },
+    Touch { id: String },
+    Delete { id: String },
+    Scale { id: String, capacity: u16 },
+    SetProvisioningState { id: String, state: String },
+    SetPowerState { id: String, state: String },
+    BeginInstance { id: String, instance_id: u64 },
+    FinishInstance { id: String },
+    PlanOutcome { outcome: Outcome },
+    Revoke { token: String },
 }
 
 impl Simulator {
@@ -83,12 +54,7 @@ impl Simulator {
             ("GET", "counters") => return Ok(Reply::ok(&json!(self.counters()))),
             ("GET", "requests") => return Ok(Reply::ok(&json!(self.requests()))),
             ("GET", "resource") => {
-                return Ok(Reply::ok(
-                    &call
-                        .parameter("id")
-                        .and_then(|id| self.resource(id))
-                        .ok_or_else(missing)?,
-                ));
+                return Ok(Reply::ok(&call.parameter("id").and_then(|id| self.resource(id)).ok_or_else(missing)?));
             }
             ("POST", "reset") => {
                 self.reset_counters();
@@ -103,13 +69,8 @@ impl Simulator {
                 if let Some(role) = order.role {
                     self.set_role(&order.principal, role);
                 }
-                let token = self.mint(
-                    &order.principal,
-                    TokenOptions {
-                        lifetime: order.lifetime,
-                        opaque: order.opaque,
-                    },
-                );
+                let token =
+                    self.mint(&order.principal, TokenOptions { lifetime: order.lifetime, opaque: order.opaque });
                 return Ok(Reply::ok(&json!({ "token": token })));
             }
             ("POST", "faults") => {

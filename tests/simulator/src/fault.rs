@@ -37,10 +37,7 @@ pub enum Fault {
 impl Fault {
     /// Whether the request reaches the state.
     pub(crate) fn lets_through(&self) -> bool {
-        !matches!(
-            self,
-            Self::Status(_) | Self::Throttle(_) | Self::Locked | Self::Reset | Self::Hang
-        )
+        !matches!(self, Self::Status(_) | Self::Throttle(_) | Self::Locked | Self::Reset | Self::Hang)
     }
 
     /// The error that takes the place of the real answer.
@@ -48,9 +45,7 @@ impl Fault {
         Some(match *self {
             Self::Status(429) => Self::Throttle(1).reply(call)?,
             Self::Status(status) | Self::StatusAfterEffect(status) => {
-                let reason = http::StatusCode::from_u16(status)
-                    .ok()
-                    .and_then(|status| status.canonical_reason());
+                let reason = http::StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason());
                 Reply::error(
                     status,
                     &reason.unwrap_or("Unknown").replace(' ', ""),
@@ -67,9 +62,8 @@ impl Fault {
             }
             Self::Locked => {
                 let message = "Another operation is in progress on this resource or on one that it depends on.";
-                let details = [
-                    serde_json::json!({ "code": "RetryableErrorDueToAnotherOperation", "message": message }),
-                ];
+                let details =
+                    [serde_json::json!({ "code": "RetryableErrorDueToAnotherOperation", "message": message })];
                 Reply::failure(
                     429,
                     &serde_json::json!({ "code": "RetryableError", "message": message, "details": details }),
@@ -102,48 +96,30 @@ impl Matcher {
 
     /// Requests whose URL contains this text, in any case.
     pub fn url(text: &str) -> Self {
-        Self {
-            url_contains: Some(text.to_owned()),
-            ..Self::default()
-        }
+        Self { url_contains: Some(text.to_owned()), ..Self::default() }
     }
 
     /// Only with this method.
     pub fn method(self, method: &str) -> Self {
-        Self {
-            method: Some(method.to_owned()),
-            ..self
-        }
+        Self { method: Some(method.to_owned()), ..self }
     }
 
     /// Only of this kind.
     pub fn kind(self, kind: CallKind) -> Self {
-        Self {
-            kind: Some(kind),
-            ..self
-        }
+        Self { kind: Some(kind), ..self }
     }
 
     /// Only this page of a list, from 1.
     pub fn page(self, page: u32) -> Self {
-        Self {
-            page: Some(page),
-            ..self.kind(CallKind::List)
-        }
+        Self { page: Some(page), ..self.kind(CallKind::List) }
     }
 
     fn matches(&self, call: &Call) -> bool {
-        self.method
-            .as_ref()
-            .is_none_or(|method| method.eq_ignore_ascii_case(call.method().as_str()))
-            && self
-                .url_contains
-                .as_ref()
-                .is_none_or(|text| call.url().to_lowercase().contains(&text.to_lowercase()))
+        self.method.as_ref().is_none_or(|method| method.eq_ignore_ascii_case(call.method().as_str()))
+            && self.url_contains.as_ref().is_none_or(|text| call.url().to_lowercase().contains(&text.to_lowercase()))
             && self.kind.is_none_or(|kind| kind == call.kind)
             && self.page.is_none_or(|page| {
-                call.kind == CallKind::List
-                    && call.cursor().is_some_and(|cursor| cursor.page == page)
+                call.kind == CallKind::List && call.cursor().is_some_and(|cursor| cursor.page == page)
             })
     }
 }
@@ -153,10 +129,7 @@ pub(crate) struct Faults(Vec<(Matcher, Fault, usize)>);
 
 impl Faults {
     pub(crate) fn take(&mut self, call: &Call) -> Option<Fault> {
-        let (_, fault, left) = self
-            .0
-            .iter_mut()
-            .find(|(matcher, _, left)| *left > 0 && matcher.matches(call))?;
+        let (_, fault, left) = self.0.iter_mut().find(|(matcher, _, left)| *left > 0 && matcher.matches(call))?;
         *left -= 1;
         Some(fault.clone())
     }

@@ -41,9 +41,7 @@ impl Role {
     pub(crate) fn may_read(&self, path: &Path) -> bool {
         match (self, path.group()) {
             (Self::Nothing, _) => path.segment(0) != "subscriptions",
-            (Self::Groups(groups), Some(group)) => {
-                groups.iter().any(|own| own.eq_ignore_ascii_case(group))
-            }
+            (Self::Groups(groups), Some(group)) => groups.iter().any(|own| own.eq_ignore_ascii_case(group)),
             _ => true,
         }
     }
@@ -52,9 +50,7 @@ impl Role {
         match (self, call.kind) {
             (Self::Contributor, _) => true,
             (Self::Groups(_), CallKind::Write) => {
-                call.path.depth >= GROUP_DEPTH
-                    && call.path.group().is_some()
-                    && self.may_read(&call.path)
+                call.path.depth >= GROUP_DEPTH && call.path.group().is_some() && self.may_read(&call.path)
             }
             (_, CallKind::Write) => false,
             _ => call.path.depth == 1 || self.may_read(&call.path),
@@ -73,10 +69,7 @@ pub struct TokenOptions {
 
 impl Default for TokenOptions {
     fn default() -> Self {
-        Self {
-            lifetime: Duration::from_secs(24 * 3600),
-            opaque: false,
-        }
+        Self { lifetime: Duration::from_secs(24 * 3600), opaque: false }
     }
 }
 
@@ -97,16 +90,9 @@ impl Directory {
     pub(crate) fn mint(&mut self, principal: &str, options: TokenOptions) -> String {
         self.roles.entry(principal.to_owned()).or_default();
         let serial = format!("{principal} {}", self.grants.len());
-        let token = if options.opaque {
-            filler(&serial, 600)
-        } else {
-            jwt(principal, &serial, options.lifetime)
-        };
-        let grant = Grant {
-            principal: principal.to_owned(),
-            expires: Instant::now() + options.lifetime,
-            revoked: false,
-        };
+        let token = if options.opaque { filler(&serial, 600) } else { jwt(principal, &serial, options.lifetime) };
+        let grant =
+            Grant { principal: principal.to_owned(), expires: Instant::now() + options.lifetime, revoked: false };
         self.grants.insert(xxh3_128(token.as_bytes()), grant);
         token
     }
@@ -119,19 +105,14 @@ impl Directory {
     /// The caller's name and role, or ARM's 401 or 403.
     pub(crate) fn admit(&self, call: &Call, login: &str) -> Result<(String, Role), Reply> {
         let (code, reason) = match self.grant(call) {
-            None if call.header("authorization").is_none() => (
-                "AuthenticationFailed",
-                "The Authorization header is missing.",
-            ),
+            None if call.header("authorization").is_none() => {
+                ("AuthenticationFailed", "The Authorization header is missing.")
+            }
             None => ("InvalidAuthenticationToken", "The access token is invalid."),
-            Some(grant) if grant.revoked => (
-                "InvalidAuthenticationToken",
-                "The access token was revoked.",
-            ),
-            Some(grant) if grant.expires <= Instant::now() => (
-                "ExpiredAuthenticationToken",
-                "The access token has expired.",
-            ),
+            Some(grant) if grant.revoked => ("InvalidAuthenticationToken", "The access token was revoked."),
+            Some(grant) if grant.expires <= Instant::now() => {
+                ("ExpiredAuthenticationToken", "The access token has expired.")
+            }
             Some(Grant { principal, .. }) => {
                 let role = &self.roles[principal];
                 if role.allows(call) {
@@ -153,9 +134,7 @@ impl Directory {
 
     fn grant(&self, call: &Call) -> Option<&Grant> {
         let (scheme, token) = call.header("authorization")?.split_once(' ')?;
-        self.grants
-            .get(&xxh3_128(token.as_bytes()))
-            .filter(|_| scheme.eq_ignore_ascii_case("Bearer"))
+        self.grants.get(&xxh3_128(token.as_bytes())).filter(|_| scheme.eq_ignore_ascii_case("Bearer"))
     }
 }
 
@@ -178,30 +157,20 @@ impl Simulator {
     /// If the simulator did not issue the token.
     pub fn rotate(&self, token: &str) -> String {
         let directory = &mut self.lock().directory;
-        let principal = directory.grants[&xxh3_128(token.as_bytes())]
-            .principal
-            .clone();
+        let principal = directory.grants[&xxh3_128(token.as_bytes())].principal.clone();
         directory.mint(&principal, TokenOptions::default())
     }
 
     /// Makes a token get 401 from now on.
     pub fn revoke(&self, token: &str) {
-        if let Some(grant) = self
-            .lock()
-            .directory
-            .grants
-            .get_mut(&xxh3_128(token.as_bytes()))
-        {
+        if let Some(grant) = self.lock().directory.grants.get_mut(&xxh3_128(token.as_bytes())) {
             grant.revoked = true;
         }
     }
 
     /// Changes what all of a principal's tokens may do, at once.
     pub fn set_role(&self, principal: &str, role: Role) {
-        self.lock()
-            .directory
-            .roles
-            .insert(principal.to_owned(), role);
+        self.lock().directory.roles.insert(principal.to_owned(), role);
     }
 }
 
@@ -216,12 +185,8 @@ pub(crate) fn object_id(principal: &str) -> String {
 }
 
 fn jwt(principal: &str, serial: &str, lifetime: Duration) -> String {
-    let now = SystemTime::now()
-        .duration_since(UNIX_EPOCH)
-        .unwrap_or_default()
-        .as_secs();
-    let is_client_id =
-        principal.len() == 36 && principal.chars().all(|c| c == '-' || c.is_ascii_hexdigit());
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+    let is_client_id = principal.len() == 36 && principal.chars().all(|c| c == '-' || c.is_ascii_hexdigit());
     let header = json!({ "typ": "JWT", "alg": "RS256", "kid": filler("key", 27) });
     let claims = json!({
         "aud": AUDIENCE,
@@ -238,8 +203,7 @@ fn jwt(principal: &str, serial: &str, lifetime: Duration) -> String {
         "aio": filler(principal, 600),
         "ver": "1.0",
     });
-    let [header, claims] =
-        [header, claims].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string()));
+    let [header, claims] = [header, claims].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string()));
     let signature = BASE64_URL_SAFE_NO_PAD.encode(filler(serial, SIGNATURE_LENGTH * 3 / 4));
     format!("{header}.{claims}.{signature}")
 }

@@ -71,12 +71,7 @@ pub(crate) struct Journal {
 
 impl Journal {
     /// Returns the request's sequence number.
-    pub(crate) fn arrived(
-        &mut self,
-        call: &Call,
-        principal: Option<String>,
-        capacity: usize,
-    ) -> u64 {
+    pub(crate) fn arrived(&mut self, call: &Call, principal: Option<String>, capacity: usize) -> u64 {
         let counters = &mut self.counters;
         counters.calls += 1;
         counters.without_via += u64::from(call.header("via").is_none());
@@ -93,12 +88,7 @@ impl Journal {
         self.next_sequence += 1;
         let headers = (call.request.headers().iter())
             .filter(|(name, _)| !name.as_str().contains("authorization"))
-            .map(|(name, value)| {
-                (
-                    name.to_string(),
-                    String::from_utf8_lossy(value.as_bytes()).into_owned(),
-                )
-            });
+            .map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into_owned()));
         self.log.push_back(LoggedRequest {
             sequence,
             at: Instant::now(),
@@ -116,10 +106,7 @@ impl Journal {
 
     pub(crate) fn answered(&mut self, sequence: u64, status: u16) {
         *self.counters.by_status.entry(status).or_default() += 1;
-        if let Ok(index) = self
-            .log
-            .binary_search_by_key(&sequence, |request| request.sequence)
-        {
+        if let Ok(index) = self.log.binary_search_by_key(&sequence, |request| request.sequence) {
             self.log[index].status = Some(status);
         }
     }

@@ -35,30 +35,14 @@ pub(crate) fn answer(simulator: &Simulator, call: &Call) -> Option<Result<Reply,
 
 /// The client id names the principal. Any secret or assertion will do.
 fn issue_token(simulator: &Simulator, call: &Call) -> Result<Reply, Reply> {
-    let refuse = |error, cause| {
-        Reply::new(
-            400,
-            json!({ "error": error, "error_description": cause }).to_string(),
-        )
-    };
+    let refuse = |error, cause| Reply::new(400, json!({ "error": error, "error_description": cause }).to_string());
     let form: HashMap<_, _> = form_urlencoded::parse(call.request.body()).collect();
-    if form
-        .get("grant_type")
-        .is_none_or(|grant| grant != "client_credentials")
-    {
-        return Err(refuse(
-            "unsupported_grant_type",
-            "grant_type must be client_credentials.",
-        ));
+    if form.get("grant_type").is_none_or(|grant| grant != "client_credentials") {
+        return Err(refuse("unsupported_grant_type", "grant_type must be client_credentials."));
     }
-    let client = form
-        .get("client_id")
-        .ok_or_else(|| refuse("invalid_request", "client_id is missing."))?;
+    let client = form.get("client_id").ok_or_else(|| refuse("invalid_request", "client_id is missing."))?;
     if !form.contains_key("client_secret") && !form.contains_key("client_assertion") {
-        return Err(refuse(
-            "invalid_client",
-            "client_secret or client_assertion is missing.",
-        ));
+        return Err(refuse("invalid_client", "client_secret or client_assertion is missing."));
     }
     let options = TokenOptions::default();
     let seconds = options.lifetime.as_secs();

@@ -58,64 +58,36 @@ pub(crate) struct Operations {
 
 impl World {
     /// Starts an operation, and adds its links to the write's reply.
-    pub(crate) fn start_operation(
-        &mut self,
-        call: &Call,
-        steps: Vec<(Path, Step)>,
-        reply: Reply,
-    ) -> Reply {
+    pub(crate) fn start_operation(&mut self, call: &Call, steps: Vec<(Path, Step)>, reply: Reply) -> Reply {
         let operations = &mut self.operations;
         let index = operations.all.len();
         let id = guid(&format!("operation {} {index}", self.config.seed));
-        operations
-            .latest
-            .extend(steps.iter().map(|(path, _)| (owner(path).key, index)));
+        operations.latest.extend(steps.iter().map(|(path, _)| (owner(path).key, index)));
         operations.by_id.insert(id.clone(), index);
-        operations
-            .running
-            .insert((self.store.now + self.config.operation_duration, index));
+        operations.running.insert((self.store.now + self.config.operation_duration, index));
         operations.all.push(Operation {
             id: id.clone(),
             target: call.path.clone(),
             returns_resource: matches!(call.method().as_str(), "PUT" | "PATCH"),
             started: SystemTime::now(),
-            outcome: operations
-                .planned_outcomes
-                .pop_front()
-                .unwrap_or(Outcome::Succeeded),
+            outcome: operations.planned_outcomes.pop_front().unwrap_or(Outcome::Succeeded),
             steps: Some(steps),
         });
 
-        let version: String = form_urlencoded::byte_serialize(
-            call.parameter("api-version").unwrap_or_default().as_bytes(),
-        )
-        .collect();
+        let version: String =
+            form_urlencoded::byte_serialize(call.parameter("api-version").unwrap_or_default().as_bytes()).collect();
         let query = format!(
             "api-version={version}&{}",
-            signature(&id)
-                .map(|(name, value)| format!("{name}={value}"))
-                .join("&")
+            signature(&id).map(|(name, value)| format!("{name}={value}")).join("&")
         );
         let subscription = format!("{}{}", self.origin(), call.path.prefix(2).id);
         let mut reply = reply.with("retry-after", self.config.poll_retry_after);
-        let location = match call
-            .path
-            .type_name()
-            .split_once('/')
-            .filter(|(namespace, _)| namespace.contains('.'))
-        {
+        let location = match call.path.type_name().split_once('/').filter(|(namespace, _)| namespace.contains('.')) {
             None => format!("{subscription}/operationresults/{id}?{query}"),
             Some((namespace, _)) => {
                 let region = format!("{subscription}/providers/{namespace}/locations/{LOCATION}");
-                let collection = if call.path.kind == DISK {
-                    "DiskOperations"
-                } else {
-                    "operations"
-                };
-                reply = reply.with(
-                    "azure-asyncoperation",
-                    format!("{region}/{collection}/{id}?{query}"),
-                );
+                let collection = if call.path.kind == DISK { "DiskOperations" } else { "operations" };
+                reply = reply.with("azure-asyncoperation", format!("{region}/{collection}/{id}?{query}"));
                 if call.path.is_compute() {
                     format!("{region}/{collection}/{id}?monitor=true&{query}")
                 } else {
@@ -123,22 +95,13 @@ impl World {
                 }
             }
         };
-        if reply.status == 202 {
-            reply.with("location", location)
-        } else {
-            reply
-        }
+        if reply.status == 202 { reply.with("location", location) } else { reply }
     }
 
     /// Ends the operations that are due, each at its own time. No task is needed, as every look at
     /// the state passes through here.
     pub(crate) fn advance(&mut self, now: Instant) {
-        while let Some(&(due, index)) = self
-            .operations
-            .running
-            .first()
-            .filter(|(due, _)| *due <= now)
-        {
+        while let Some(&(due, index)) = self.operations.running.first().filter(|(due, _)| *due <= now) {
             self.operations.running.pop_first();
             self.store.now = due;
             let operation = &mut self.operations.all[index];
@@ -153,10 +116,7 @@ impl World {
     fn finish_step(&mut self, index: usize, outcome: Outcome, path: &Path, step: &Step) {
         let owner = owner(path);
         let embedded = owner.depth < path.depth;
-        let deleting = self
-            .store
-            .get(path)
-            .is_some_and(|resource| resource.is_deleting());
+        let deleting = self.store.get(path).is_some_and(|resource| resource.is_deleting());
         match (step, outcome) {
             (Step::Remove, Outcome::Succeeded) if deleting || embedded => self.remove(path),
             // Something else took this id while the delete ran.
@@ -179,15 +139,10 @@ impl World {
 
     pub(crate) fn poll(&self, call: &Call) -> Result<Reply, Reply> {
         let index = self.operations.by_id.get(call.path.name());
-        let operation = &self.operations.all[*index
-            .ok_or_else(|| Reply::error(404, "NotFound", "The operation was not found."))?];
-        let signed = call
-            .query
-            .iter()
-            .filter(|(name, _)| name != "api-version" && name != "monitor");
-        let mut sent: Vec<(&str, String)> = signed
-            .map(|(name, value)| (name.as_str(), value.clone()))
-            .collect();
+        let operation = &self.operations.all
+            [*index.ok_or_else(|| Reply::error(404, "NotFound", "The operation was not found."))?];
+        let signed = call.query.iter().filter(|(name, _)| name != "api-version" && name != "monitor");
+        let mut sent: Vec<(&str, String)> = signed.map(|(name, value)| (name.as_str(), value.clone())).collect();
         let mut issued = signature(&operation.id);
         // Clients re-sort the query. Anything added, dropped or changed is refused.
         sent.sort();
@@ -202,14 +157,8 @@ impl World {
 
         let running = operation.steps.is_some();
         let error = operation.error().filter(|_| !running);
-        let reply = if call.parameter("monitor").is_none()
-            && !call.path.kind.ends_with("/operationresults")
-        {
-            let status = if running {
-                "InProgress".to_owned()
-            } else {
-                format!("{:?}", operation.outcome)
-            };
+        let reply = if call.parameter("monitor").is_none() && !call.path.kind.ends_with("/operationresults") {
+            let status = if running { "InProgress".to_owned() } else { format!("{:?}", operation.outcome) };
             let mut body = json!({ "name": operation.id, "status": status, "startTime": timestamp(operation.started) });
             if let Some(error) = error {
                 body["error"] = error;
@@ -218,31 +167,12 @@ impl World {
         } else if running {
             Reply::empty(202).with("location", format!("{}{}", self.origin(), call.url()))
         } else if let Some(error) = error {
-            Reply::failure(
-                if operation.outcome == Outcome::Failed {
-                    400
-                } else {
-                    409
-                },
-                &error,
-            )
+            Reply::failure(if operation.outcome == Outcome::Failed { 400 } else { 409 }, &error)
         } else {
-            let resource = self
-                .store
-                .get(&operation.target)
-                .filter(|_| operation.returns_resource);
-            Reply::new(
-                200,
-                resource
-                    .map(|resource| resource.body.clone())
-                    .unwrap_or_default(),
-            )
+            let resource = self.store.get(&operation.target).filter(|_| operation.returns_resource);
+            Reply::new(200, resource.map(|resource| resource.body.clone()).unwrap_or_default())
         };
-        Ok(if running {
-            reply.with("retry-after", self.config.poll_retry_after)
-        } else {
-            reply
-        })
+        Ok(if running { reply.with("retry-after", self.config.poll_retry_after) } else { reply })
     }
 }
 
@@ -251,9 +181,7 @@ impl Operation {
         let superseded = "A more recent operation took the place of this one.";
         match self.outcome {
             Outcome::Succeeded => None,
-            Outcome::Failed => Some(
-                json!({ "code": "InternalOperationError", "message": "The operation failed." }),
-            ),
+            Outcome::Failed => Some(json!({ "code": "InternalOperationError", "message": "The operation failed." })),
             Outcome::Canceled if self.target.is_compute() => {
                 Some(json!({ "code": "OperationPreempted", "message": superseded }))
             }

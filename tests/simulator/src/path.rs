@@ -27,19 +27,11 @@ pub(crate) struct Path {
 impl Path {
     pub(crate) fn new(text: &str) -> Self {
         let mut segments: Vec<&str> = text.split('/').filter(|s| !s.is_empty()).collect();
-        if segments
-            .get(2)
-            .is_some_and(|s| s.eq_ignore_ascii_case("resourceGroups"))
-        {
+        if segments.get(2).is_some_and(|s| s.eq_ignore_ascii_case("resourceGroups")) {
             segments[2] = "resourceGroups";
         }
         let id = format!("/{}", segments.join("/"));
-        Self {
-            key: id.to_ascii_lowercase(),
-            kind: type_of(&segments).to_ascii_lowercase(),
-            depth: segments.len(),
-            id,
-        }
+        Self { key: id.to_ascii_lowercase(), kind: type_of(&segments).to_ascii_lowercase(), depth: segments.len(), id }
     }
 
     /// The type as spelled in the path.
@@ -62,10 +54,7 @@ impl Path {
 
     /// The resource that holds this resource, list or action.
     pub(crate) fn parent(&self) -> Self {
-        self.prefix(
-            self.depth
-                .saturating_sub(if self.is_member() { 2 } else { 1 }),
-        )
+        self.prefix(self.depth.saturating_sub(if self.is_member() { 2 } else { 1 }))
     }
 
     pub(crate) fn join(&self, tail: &str) -> Self {
@@ -95,8 +84,7 @@ impl Path {
     /// A scale set's NICs and public IPs are served by Network, under a Compute path.
     fn is_scale_set_network(&self) -> bool {
         self.kind.starts_with(SCALE_SET)
-            && (self.kind.contains("/networkinterfaces")
-                || self.kind.ends_with("/publicipaddresses"))
+            && (self.kind.contains("/networkinterfaces") || self.kind.ends_with("/publicipaddresses"))
     }
 
     /// The keys of the lists that show this resource.
@@ -116,9 +104,7 @@ impl Path {
 }
 
 fn leading(path: &str, depth: usize) -> &str {
-    path.match_indices('/')
-        .nth(depth)
-        .map_or(path, |(end, _)| &path[..end])
+    path.match_indices('/').nth(depth).map_or(path, |(end, _)| &path[..end])
 }
 
 fn type_of(segments: &[&str]) -> String {
@@ -129,10 +115,5 @@ fn type_of(segments: &[&str]) -> String {
         Some(index) => (Some(&segments[index + 1]), &segments[index + 2..]),
         None => (None, segments),
     };
-    namespace
-        .into_iter()
-        .chain(rest.iter().step_by(2))
-        .copied()
-        .collect::<Vec<_>>()
-        .join("/")
+    namespace.into_iter().chain(rest.iter().step_by(2)).copied().collect::<Vec<_>>().join("/")
 }

@@ -7,14 +7,7 @@ use xxhash_rust::xxh3::xxh3_128;
 /// The same GUID for the same text.
 pub(crate) fn guid(seed: &str) -> String {
     let hex = format!("{:032x}", xxh3_128(seed.as_bytes()));
-    format!(
-        "{}-{}-4{}-a{}-{}",
-        &hex[..8],
-        &hex[8..12],
-        &hex[13..16],
-        &hex[17..20],
-        &hex[20..]
-    )
+    format!("{}-{}-4{}-a{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..])
 }
 
 /// The same run of letters and digits for the same text.
@@ -24,7 +17,5 @@ pub(crate) fn filler(seed: &str, length: usize) -> String {
 }
 
 pub(crate) fn timestamp(time: SystemTime) -> String {
-    humantime::format_rfc3339_micros(time)
-        .to_string()
-        .replace('Z', "0+00:00")
+    humantime::format_rfc3339_micros(time).to_string().replace('Z', "0+00:00")
 }

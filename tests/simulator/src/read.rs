@@ -48,20 +48,10 @@ impl World {
     fn read_instance_view(&self, path: &Path) -> Result<Reply, Reply> {
         self.check_scope(path)?;
         if path.kind == INSTANCE && self.store.get(path).is_none() {
-            return Err(Reply::error(
-                404,
-                "NotFound",
-                "The entity was not found in this Azure location.",
-            ));
+            return Err(Reply::error(404, "NotFound", "The entity was not found in this Azure location."));
         }
         let resource = self.find_served(path)?;
-        Ok(Reply::new(
-            200,
-            render(
-                path,
-                &compute::instance_view(&resource.value(), &resource.power),
-            ),
-        ))
+        Ok(Reply::new(200, render(path, &compute::instance_view(&resource.value(), &resource.power))))
     }
 
     pub(crate) fn read_list(&mut self, call: &Call, role: &Role) -> Result<Reply, Reply> {
@@ -80,82 +70,38 @@ impl World {
             _ => {}
         }
 
-        let cursor = call
-            .cursor()
-            .ok_or_else(|| Reply::error(400, "InvalidSkipToken", "The skip token is not valid."))?;
-        let flexible_set =
-            filter_value(call, "virtualmachinescaleset/id").map(|id| Path::new(&id).key);
+        let cursor =
+            call.cursor().ok_or_else(|| Reply::error(400, "InvalidSkipToken", "The skip token is not valid."))?;
+        let flexible_set = filter_value(call, "virtualmachinescaleset/id").map(|id| Path::new(&id).key);
         let mut remaining = (self.store.list(path, &cursor.after))
-            .filter(|item| {
-                role.may_read(&item.path)
-                    && (flexible_set.is_none() || item.flexible_set == flexible_set)
-            })
+            .filter(|item| role.may_read(&item.path) && (flexible_set.is_none() || item.flexible_set == flexible_set))
             .peekable();
-        let top = call
-            .parameter("$top")
-            .and_then(|top| top.parse().ok())
-            .unwrap_or(usize::MAX);
-        let size = if self.config.empty_pages && cursor.page % 2 == 1 {
-            0
-        } else {
-            self.config.page_size.min(top).max(1)
-        };
+        let top = call.parameter("$top").and_then(|top| top.parse().ok()).unwrap_or(usize::MAX);
+        let size =
+            if self.config.empty_pages && cursor.page % 2 == 1 { 0 } else { self.config.page_size.min(top).max(1) };
         let items: Vec<_> = remaining.by_ref().take(size).collect();
 
         let expand = expands(call);
-        let bodies: Vec<&[u8]> = items
-            .iter()
-            .map(|item| {
-                if expand {
-                    &item.expanded()[..]
-                } else {
-                    &item.body[..]
-                }
-            })
-            .collect();
+        let bodies: Vec<&[u8]> =
+            items.iter().map(|item| if expand { &item.expanded()[..] } else { &item.body[..] }).collect();
         let end = match remaining.peek() {
             None => "]}".to_owned(),
             Some(_) => {
-                let after = items
-                    .last()
-                    .map_or(&cursor.after, |item| &item.path.key)
-                    .clone();
+                let after = items.last().map_or(&cursor.after, |item| &item.path.key).clone();
                 format!(
                     "],\"nextLink\":{}}}",
-                    json!(self.next_link(
-                        call,
-                        &Cursor {
-                            page: cursor.page.saturating_add(1),
-                            after
-                        }
-                    ))
+                    json!(self.next_link(call, &Cursor { page: cursor.page.saturating_add(1), after }))
                 )
             }
         };
-        let page = [
-            &b"{\"value\":["[..],
-            &bodies.join(&b","[..]),
-            end.as_bytes(),
-        ]
-        .concat();
-        let charge = if path.kind == INSTANCE {
-            items.len().max(1) as u64
-        } else {
-            1
-        };
-        Ok(Reply {
-            charge,
-            ..Reply::new(200, page)
-        })
+        let page = [&b"{\"value\":["[..], &bodies.join(&b","[..]), end.as_bytes()].concat();
+        let charge = if path.kind == INSTANCE { items.len().max(1) as u64 } else { 1 };
+        Ok(Reply { charge, ..Reply::new(200, page) })
     }
 
     fn next_link(&self, call: &Call, cursor: &Cursor) -> String {
         let query = form_urlencoded::Serializer::new(String::new())
-            .extend_pairs(
-                call.query
-                    .iter()
-                    .filter(|(name, _)| !name.eq_ignore_ascii_case("$skipToken")),
-            )
+            .extend_pairs(call.query.iter().filter(|(name, _)| !name.eq_ignore_ascii_case("$skipToken")))
             .append_pair("$skiptoken", &cursor.token())
             .finish();
         format!("{}{}?{query}", self.origin(), call.request.uri().path())
@@ -167,16 +113,12 @@ impl World {
         }
         let size = self.config.sku_list_bytes;
         self.skus.take_if(|(built_for, _)| *built_for != size);
-        self.skus
-            .get_or_insert_with(|| (size, catalog::skus(LOCATION, size)))
-            .1
-            .clone()
+        self.skus.get_or_insert_with(|| (size, catalog::skus(LOCATION, size))).1.clone()
     }
 }
 
 fn expands(call: &Call) -> bool {
-    call.parameter("$expand")
-        .is_some_and(|expand| expand.eq_ignore_ascii_case("instanceView"))
+    call.parameter("$expand").is_some_and(|expand| expand.eq_ignore_ascii_case("instanceView"))
         || call.parameter("statusOnly") == Some("true")
 }
 
@@ -189,17 +131,11 @@ fn filter_value(call: &Call, field: &str) -> Option<String> {
 
 /// The resource whose tags a path of the tags API names.
 pub(crate) fn tags_target(path: &Path) -> Option<Path> {
-    path.key
-        .ends_with("/providers/microsoft.resources/tags/default")
-        .then(|| path.prefix(path.depth - 4))
+    path.key.ends_with("/providers/microsoft.resources/tags/default").then(|| path.prefix(path.depth - 4))
 }
 
 pub(crate) fn tags_reply(path: &Path, resource: &Resource) -> Reply {
-    let tags = resource
-        .value()
-        .get("tags")
-        .cloned()
-        .unwrap_or_else(|| json!({}));
+    let tags = resource.value().get("tags").cloned().unwrap_or_else(|| json!({}));
     Reply::ok(
         &json!({ "id": path.id, "name": "default", "type": "Microsoft.Resources/tags", "properties": { "tags": tags } }),
     )

@@ -14,12 +14,7 @@ pub(crate) struct Reply {
 
 impl Reply {
     pub(crate) fn new(status: u16, body: impl Into<Bytes>) -> Self {
-        Self {
-            status,
-            headers: Vec::new(),
-            body: body.into(),
-            charge: 1,
-        }
+        Self { status, headers: Vec::new(), body: body.into(), charge: 1 }
     }
 
     pub(crate) fn empty(status: u16) -> Self {
@@ -45,30 +40,18 @@ impl Reply {
     }
 
     pub(crate) fn invalid_content(cause: &str) -> Self {
-        Self::gateway_error(
-            400,
-            "InvalidRequestContent",
-            &format!("The request content is invalid: {cause}."),
-        )
+        Self::gateway_error(400, "InvalidRequestContent", &format!("The request content is invalid: {cause}."))
     }
 
     pub(crate) fn unsupported(what: &str) -> Self {
-        Self::error(
-            405,
-            "MethodNotAllowed",
-            &format!("The simulator does not support {what}."),
-        )
+        Self::error(405, "MethodNotAllowed", &format!("The simulator does not support {what}."))
     }
 
     pub(crate) fn inactive_instance(instance_id: &str) -> Self {
         // Clients match this text.
-        let message = format!(
-            "The provided instanceId {instance_id} is not an active Virtual Machine Scale Set VM instanceId."
-        );
-        Self::failure(
-            400,
-            &json!({ "code": "InvalidParameter", "target": "instanceIds", "message": message }),
-        )
+        let message =
+            format!("The provided instanceId {instance_id} is not an active Virtual Machine Scale Set VM instanceId.");
+        Self::failure(400, &json!({ "code": "InvalidParameter", "target": "instanceIds", "message": message }))
     }
 
     pub(crate) fn with(mut self, name: &'static str, value: impl ToString) -> Self {

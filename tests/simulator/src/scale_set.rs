@@ -28,11 +28,7 @@ impl Model {
     /// Where the VM with this instance id lives. A Flexible one's instance id is its name.
     pub(crate) fn instance(&self, instance_id: &str) -> Path {
         let tail = format!("virtualMachines/{instance_id}");
-        if self.is_flexible() {
-            beside(&self.path, "Compute", &tail)
-        } else {
-            self.path.join(&tail)
-        }
+        if self.is_flexible() { beside(&self.path, "Compute", &tail) } else { self.path.join(&tail) }
     }
 
     fn numbered(&self, number: u64) -> Path {
@@ -50,23 +46,15 @@ impl Model {
 
 impl World {
     pub(crate) fn model(&self, set: &Path) -> Option<Model> {
-        let set = self
-            .store
-            .get(set)
-            .filter(|set| set.path.kind == SCALE_SET)?;
-        Some(Model {
-            path: set.path.clone(),
-            body: set.value(),
-        })
+        let set = self.store.get(set).filter(|set| set.path.kind == SCALE_SET)?;
+        Some(Model { path: set.path.clone(), body: set.value() })
     }
 
     /// The scale set that a VM belongs to.
     pub(crate) fn model_of(&self, machine: &Resource) -> Option<Model> {
         match &machine.flexible_set {
             Some(set) => self.model(&Path::new(set)),
-            None => self
-                .model(&machine.path.parent())
-                .filter(|_| machine.path.kind == INSTANCE),
+            None => self.model(&machine.path.parent()).filter(|_| machine.path.kind == INSTANCE),
         }
     }
 
@@ -77,9 +65,7 @@ impl World {
         };
         let listed = self.store.list(&set.join("virtualMachines"), "");
         let mut instances: Vec<_> = if model.is_flexible() {
-            listed
-                .filter_map(|stub| self.store.get(&model.instance(stub.path.name())))
-                .collect()
+            listed.filter_map(|stub| self.store.get(&model.instance(stub.path.name()))).collect()
         } else {
             listed.cloned().collect()
         };
@@ -114,10 +100,7 @@ impl World {
     /// Sets `sku.capacity` to the number of VMs that are staying.
     pub(crate) fn recount(&mut self, model: &Model) {
         let count = self.live_instances(&model.path).len();
-        if model.body["sku"]["capacity"]
-            .as_u64()
-            .is_some_and(|capacity| capacity != count as u64)
-        {
+        if model.body["sku"]["capacity"].as_u64().is_some_and(|capacity| capacity != count as u64) {
             self.edit(&model.path, |body| body["sku"]["capacity"] = json!(count));
         }
     }
@@ -126,25 +109,15 @@ impl World {
     pub(crate) fn begin_instance(&mut self, model: &Model, number: u64) -> Path {
         let path = model.numbered(number);
         self.remove(&path);
-        let unused = self
-            .unused_instance_ids
-            .entry(model.path.key.clone())
-            .or_default();
+        let unused = self.unused_instance_ids.entry(model.path.key.clone()).or_default();
         *unused = number.saturating_add(1).max(*unused);
-        let size = model.body["sku"]["name"]
-            .as_str()
-            .unwrap_or(compute::DEFAULT_SIZE);
-        let name = if model.is_flexible() {
-            path.name().to_owned()
-        } else {
-            format!("{}_{number}", model.path.name())
-        };
+        let size = model.body["sku"]["name"].as_str().unwrap_or(compute::DEFAULT_SIZE);
+        let name = if model.is_flexible() { path.name().to_owned() } else { format!("{}_{number}", model.path.name()) };
         let mut body = compute::machine(&path, &name, size, self.store.revision);
         if model.is_flexible() {
             body["properties"]["virtualMachineScaleSet"] = reference(&model.path);
             let stub = json!({ "name": name, "instanceId": name, "location": body["location"] });
-            self.store
-                .put(&model.path.join(&format!("virtualMachines/{name}")), stub);
+            self.store.put(&model.path.join(&format!("virtualMachines/{name}")), stub);
         } else {
             body["instanceId"] = json!(number.to_string());
             body["sku"] = json!({ "name": size, "tier": "Standard" });
@@ -158,22 +131,15 @@ impl World {
 
     /// Gives a scale set's new VM its computer name and its network. False for any other resource.
     pub(crate) fn finish_instance(&mut self, path: &Path) -> bool {
-        let Some(machine) = self
-            .store
-            .get(path)
-            .filter(|machine| machine.path.is_machine())
-        else {
+        let Some(machine) = self.store.get(path).filter(|machine| machine.path.is_machine()) else {
             return false;
         };
         let (path, mut body) = (&machine.path, machine.value());
-        let Some(model) = self
-            .model_of(&machine)
-            .filter(|_| body["properties"]["osProfile"].is_null())
-        else {
+        let Some(model) = self.model_of(&machine).filter(|_| body["properties"]["osProfile"].is_null()) else {
             return false;
         };
-        let address = &model.network_profile()["networkInterfaceConfigurations"][0]["properties"]["ipConfigurations"]
-            [0];
+        let address =
+            &model.network_profile()["networkInterfaceConfigurations"][0]["properties"]["ipConfigurations"][0];
         let (computer_name, nic, ip) = if model.is_flexible() {
             let (nic, ip) = standalone_network(path);
             (path.name().replace('_', "-"), nic, ip)
@@ -184,19 +150,9 @@ impl World {
                 network::NODE_IP_CONFIGURATION,
                 network::NODE_IP
             ));
-            (
-                format!(
-                    "{}{}",
-                    model.path.name(),
-                    base36(path.name().parse().unwrap_or_default())
-                ),
-                nic,
-                ip,
-            )
+            (format!("{}{}", model.path.name(), base36(path.name().parse().unwrap_or_default())), nic, ip)
         };
-        let ip = address["properties"]["publicIPAddressConfiguration"]
-            .is_object()
-            .then_some(&ip);
+        let ip = address["properties"]["publicIPAddressConfiguration"].is_object().then_some(&ip);
         self.connect(path, &nic, ip);
         compute::boot(&mut body, &computer_name, &nic);
         self.store.put(path, body);
@@ -205,14 +161,11 @@ impl World {
 
     /// Creates a VM's NIC and public IP.
     pub(crate) fn connect(&mut self, machine: &Path, nic: &Path, ip: Option<&Path>) {
-        self.store
-            .put(nic, network::nic(nic, machine, ip, self.store.revision));
+        self.store.put(nic, network::nic(nic, machine, ip, self.store.revision));
         if let Some(ip) = ip {
             let mut body = network::public_ip(ip, self.store.revision);
-            body["properties"]["ipConfiguration"] = reference(&nic.join(&format!(
-                "ipConfigurations/{}",
-                network::NODE_IP_CONFIGURATION
-            )));
+            body["properties"]["ipConfiguration"] =
+                reference(&nic.join(&format!("ipConfigurations/{}", network::NODE_IP_CONFIGURATION)));
             self.store.put(ip, body);
         }
     }
@@ -222,9 +175,7 @@ impl World {
         if let Some(set) = &machine.flexible_set {
             let (nic, ip) = standalone_network(&machine.path);
             let stub = Path::new(&format!("{set}/virtualMachines/{}", machine.path.name()));
-            [stub, nic, ip]
-                .iter()
-                .for_each(|part| self.store.remove(part));
+            [stub, nic, ip].iter().for_each(|part| self.store.remove(part));
         }
     }
 

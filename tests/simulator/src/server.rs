@@ -62,41 +62,23 @@ impl Simulator {
 
     /// Serves TLS from a new CA on a free loopback port.
     pub async fn serve_tls(&self) -> io::Result<Server> {
-        self.serve_on((Ipv4Addr::LOCALHOST, 0).into(), Some(Tls::generate(&[])?))
-            .await
+        self.serve_on((Ipv4Addr::LOCALHOST, 0).into(), Some(Tls::generate(&[])?)).await
     }
 
     /// Serves on a given address, which must be loopback since the controls ask for no token.
     pub async fn serve_on(&self, address: SocketAddr, tls: Option<Tls>) -> io::Result<Server> {
         if !address.ip().is_loopback() {
-            return Err(io::Error::new(
-                io::ErrorKind::InvalidInput,
-                format!("{address} is not a loopback address"),
-            ));
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, format!("{address} is not a loopback address")));
         }
-        let listener = TcpListener::bind(address).await.map_err(|error| {
-            io::Error::new(error.kind(), format!("cannot listen on {address}: {error}"))
-        })?;
+        let listener = TcpListener::bind(address)
+            .await
+            .map_err(|error| io::Error::new(error.kind(), format!("cannot listen on {address}: {error}")))?;
         let address = listener.local_addr()?;
-        let url = format!(
-            "{}://{address}",
-            if tls.is_some() { "https" } else { "http" }
-        );
-        self.lock()
-            .world
-            .listener
-            .get_or_insert_with(|| url.clone());
+        let url = format!("{}://{address}", if tls.is_some() { "https" } else { "http" });
+        self.lock().world.listener.get_or_insert_with(|| url.clone());
         let ca_pem = tls.as_ref().and_then(|tls| tls.ca_pem.clone());
-        let task = tokio::spawn(
-            self.clone()
-                .accept(listener, tls.map(|tls| TlsAcceptor::from(tls.config))),
-        );
-        Ok(Server {
-            address,
-            url,
-            ca_pem,
-            task,
-        })
+        let task = tokio::spawn(self.clone().accept(listener, tls.map(|tls| TlsAcceptor::from(tls.config))));
+        Ok(Server { address, url, ca_pem, task })
     }
 
     async fn accept(self, listener: TcpListener, tls: Option<TlsAcceptor>) {
@@ -119,10 +101,7 @@ impl Simulator {
         }
     }
 
-    async fn converse(
-        self,
-        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    ) -> io::Result<()> {
+    async fn converse(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> io::Result<()> {
         let service = service_fn(move |request: Request<Incoming>| {
             let simulator = self.clone();
             async move {
@@ -132,9 +111,6 @@ impl Simulator {
             }
         });
         let builder = auto::Builder::new(TokioExecutor::new());
-        builder
-            .serve_connection(TokioIo::new(stream), service)
-            .await
-            .map_err(io::Error::other)
+        builder.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
     }
 }

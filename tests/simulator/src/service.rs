@@ -13,8 +13,8 @@ use http::{Request, Response};
 use http_body_util::{BodyExt, Full};
 
 use crate::{
-    Body, CallKind, Fault, Role, Simulator, TENANT, bodies::metadata, call::Call,
-    identity::object_id, login, random::guid, reply::Reply, simulator::State, wire,
+    Body, CallKind, Fault, Role, Simulator, TENANT, bodies::metadata, call::Call, identity::object_id, login,
+    random::guid, reply::Reply, simulator::State, wire,
 };
 
 impl tower::Service<Request<Full<Bytes>>> for Simulator {
@@ -31,9 +31,7 @@ impl tower::Service<Request<Full<Bytes>>> for Simulator {
         Box::pin(async move {
             let (head, body) = request.into_parts();
             let Ok(body) = body.collect().await;
-            simulator
-                .handle(Request::from_parts(head, body.to_bytes()))
-                .await
+            simulator.handle(Request::from_parts(head, body.to_bytes())).await
         })
     }
 }
@@ -42,21 +40,13 @@ impl Simulator {
     /// Answers one request. The only error is an injected reset.
     pub async fn handle(&self, request: Request<Bytes>) -> io::Result<Response<Body>> {
         let call = Call::new(request);
-        let beside_arm = if call.path.segment(0) == "_simulator" {
-            Some(self.control(&call))
-        } else {
-            login::answer(self, &call)
-        };
+        let beside_arm =
+            if call.path.segment(0) == "_simulator" { Some(self.control(&call)) } else { login::answer(self, &call) };
         if let Some(reply) = beside_arm {
             return wire::response(reply.unwrap_or_else(|error| error), false, None);
         }
 
-        let Arrival {
-            sequence,
-            fault,
-            waits: (before, after),
-            gzip,
-        } = self.lock().arrive(&call);
+        let Arrival { sequence, fault, waits: (before, after), gzip } = self.lock().arrive(&call);
         sleep(before).await;
         let real = fault
             .as_ref()
@@ -70,20 +60,13 @@ impl Simulator {
         }
         let reply = match &fault {
             Some(Fault::ResetAfterEffect) => None,
-            Some(Fault::Body(body)) => real.map(|reply| Reply {
-                body: body.clone().into(),
-                ..reply
-            }),
+            Some(Fault::Body(body)) => real.map(|reply| Reply { body: body.clone().into(), ..reply }),
             Some(fault) => fault.reply(&call).or(real),
             None => real,
         };
         let reply = reply.ok_or_else(wire::reset)?;
         self.lock().journal.answered(sequence, reply.status);
-        wire::response(
-            with_usual_headers(reply, &call, sequence),
-            gzip,
-            fault.as_ref(),
-        )
+        wire::response(with_usual_headers(reply, &call, sequence), gzip, fault.as_ref())
     }
 }
 
@@ -105,15 +88,10 @@ impl State {
         let fault = self.faults.take(call);
         self.journal.counters.faults += u64::from(fault.is_some());
         Arrival {
-            sequence: self
-                .journal
-                .arrived(call, self.directory.holder(call), config.log_capacity),
+            sequence: self.journal.arrived(call, self.directory.holder(call), config.log_capacity),
             fault,
             waits: latency.draw(&mut self.random),
-            gzip: config.gzip
-                && call
-                    .header("accept-encoding")
-                    .is_some_and(|codings| codings.contains("gzip")),
+            gzip: config.gzip && call.header("accept-encoding").is_some_and(|codings| codings.contains("gzip")),
         }
     }
 
@@ -127,11 +105,7 @@ impl State {
             )
         });
         if call.kind == CallKind::Metadata {
-            return Ok(Reply::ok(&metadata::endpoints(
-                version?,
-                world.origin(),
-                world.login_origin(),
-            )));
+            return Ok(Reply::ok(&metadata::endpoints(version?, world.origin(), world.login_origin())));
         }
         let (principal, role) = self.directory.admit(call, world.login_origin())?;
         version?;
@@ -139,9 +113,7 @@ impl State {
         // A read's charge depends on its answer; a write must be paid for before it has an effect.
         let read = (call.kind != CallKind::Write).then(|| self.dispatch(call, &role));
         let charge = read.as_ref().map_or(1, |reply| reply.charge);
-        let receipt = self
-            .quota
-            .charge(call, &principal, charge, self.world.config.quota);
+        let receipt = self.quota.charge(call, &principal, charge, self.world.config.quota);
         let counters = &mut self.journal.counters;
         for (policy, tokens) in receipt.charges {
             *counters.by_policy.entry(policy).or_default() += tokens;
@@ -151,15 +123,9 @@ impl State {
         } else {
             counters.charged += charge;
         }
-        let mut reply = receipt
-            .refusal
-            .or(read)
-            .unwrap_or_else(|| self.dispatch(call, &role));
+        let mut reply = receipt.refusal.or(read).unwrap_or_else(|| self.dispatch(call, &role));
         reply.headers.extend(receipt.headers);
-        Ok(reply.with(
-            "x-ms-operation-identifier",
-            format!("tenantId={TENANT},objectId={}", object_id(&principal)),
-        ))
+        Ok(reply.with("x-ms-operation-identifier", format!("tenantId={TENANT},objectId={}", object_id(&principal))))
     }
 
     fn dispatch(&mut self, call: &Call, role: &Role) -> Reply {
@@ -179,26 +145,14 @@ fn with_usual_headers(reply: Reply, call: &Call, sequence: u64) -> Reply {
         .with("cache-control", "no-cache")
         .with("pragma", "no-cache")
         .with("expires", "-1")
-        .with(
-            "strict-transport-security",
-            "max-age=31536000; includeSubDomains",
-        )
+        .with("strict-transport-security", "max-age=31536000; includeSubDomains")
         .with("x-content-type-options", "nosniff")
         .with("x-cache", "CONFIG_NOCACHE")
         .with("x-ms-request-id", &id)
-        .with(
-            "x-ms-correlation-request-id",
-            call.header("x-ms-correlation-request-id").unwrap_or(&id),
-        )
+        .with("x-ms-correlation-request-id", call.header("x-ms-correlation-request-id").unwrap_or(&id))
         .with("x-ms-routing-request-id", format!("EASTUS:{id}"));
-    if call
-        .header("x-ms-return-client-request-id")
-        .is_some_and(|wanted| wanted.eq_ignore_ascii_case("true"))
-    {
-        reply.headers.extend(
-            call.header("x-ms-client-request-id")
-                .map(|id| ("x-ms-client-request-id", id.to_owned())),
-        );
+    if call.header("x-ms-return-client-request-id").is_some_and(|wanted| wanted.eq_ignore_ascii_case("true")) {
+        reply.headers.extend(call.header("x-ms-client-request-id").map(|id| ("x-ms-client-request-id", id.to_owned())));
     }
     reply
 }

@@ -7,9 +7,8 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use crate::{
-    Config, GROUP, Outcome, SUBSCRIPTION, TENANT, Version, bodies::catalog, fault::Faults,
-    identity::Directory, journal::Journal, path::Path, quota::Quota, store::properties,
-    world::World,
+    Config, GROUP, Outcome, SUBSCRIPTION, TENANT, Version, bodies::catalog, fault::Faults, identity::Directory,
+    journal::Journal, path::Path, quota::Quota, store::properties, world::World,
 };
 
 /// A simulated ARM. Clones share one state.
@@ -36,9 +35,7 @@ impl Simulator {
     pub fn new(config: Config) -> Self {
         let random = fastrand::Rng::with_seed(config.seed);
         let mut world = World::new(config);
-        world
-            .store
-            .put(&Path::new(&format!("/tenants/{TENANT}")), catalog::tenant());
+        world.store.put(&Path::new(&format!("/tenants/{TENANT}")), catalog::tenant());
         let simulator = Self(Arc::new(Mutex::new(State {
             world,
             directory: Directory::default(),
@@ -63,11 +60,7 @@ impl Simulator {
 
     /// Sets how the next operation to start will end. Calls queue up.
     pub fn plan_outcome(&self, outcome: Outcome) {
-        self.lock()
-            .world
-            .operations
-            .planned_outcomes
-            .push_back(outcome);
+        self.lock().world.operations.planned_outcomes.push_back(outcome);
     }
 
     /// The state, brought up to the present.
@@ -87,12 +80,7 @@ impl Simulator {
 
     /// The ids now in a list, such as `{scale set}/virtualMachines`, in the order of its pages.
     pub fn members(&self, list: &str) -> Vec<String> {
-        self.lock()
-            .world
-            .store
-            .list(&Path::new(list), "")
-            .map(|item| item.path.id.clone())
-            .collect()
+        self.lock().world.store.list(&Path::new(list), "").map(|item| item.path.id.clone()).collect()
     }
 
     /// The revision of the latest change to any resource.
@@ -140,10 +128,7 @@ impl Simulator {
     /// Removes a resource and all under it. A scale set's capacity follows the loss of a VM.
     pub fn delete(&self, id: &str) -> bool {
         self.change(id, |world, path| {
-            let model = world
-                .store
-                .get(path)
-                .and_then(|machine| world.model_of(&machine));
+            let model = world.store.get(path).and_then(|machine| world.model_of(&machine));
             world.remove(path);
             model.iter().for_each(|model| world.recount(model));
         })
@@ -184,9 +169,7 @@ impl Simulator {
     fn change(&self, id: &str, change: impl FnOnce(&mut World, &Path)) -> bool {
         let world = &mut self.lock().world;
         let resource = world.store.get(&Path::new(id));
-        resource
-            .map(|resource| change(world, &resource.path))
-            .is_some()
+        resource.map(|resource| change(world, &resource.path)).is_some()
     }
 }
 

@@ -94,26 +94,17 @@ impl Store {
     }
 
     /// The items of a list whose keys sort after `after`.
-    pub(crate) fn list<'a>(
-        &'a self,
-        list: &Path,
-        after: &'a str,
-    ) -> impl Iterator<Item = &'a Arc<Resource>> + use<'a> {
+    pub(crate) fn list<'a>(&'a self, list: &Path, after: &'a str) -> impl Iterator<Item = &'a Arc<Resource>> + use<'a> {
         let items = self.lists.get(&list.key).into_iter();
         items.flat_map(move |items| {
-            items
-                .range::<str, _>((Bound::Excluded(after), Bound::Unbounded))
-                .map(|(_, item)| item)
+            items.range::<str, _>((Bound::Excluded(after), Bound::Unbounded)).map(|(_, item)| item)
         })
     }
 
     pub(crate) fn descendants(&self, path: &Path) -> Vec<Path> {
         // '0' is the character after '/'.
         let range = format!("{}/", path.key)..format!("{}0", path.key);
-        self.resources
-            .range(range)
-            .map(|(_, resource)| resource.path.clone())
-            .collect()
+        self.resources.range(range).map(|(_, resource)| resource.path.clone()).collect()
     }
 
     pub(crate) fn history(&self, path: &Path) -> Vec<Version> {
@@ -128,27 +119,19 @@ impl Store {
     pub(crate) fn put_powered(&mut self, path: &Path, mut body: Value, power: Option<&str>) {
         let previous = self.get(path);
         let path = previous.as_ref().map_or(path, |previous| &previous.path);
-        let power = power
-            .or(previous.as_ref().map(|previous| previous.power.as_str()))
-            .unwrap_or("running");
+        let power = power.or(previous.as_ref().map(|previous| previous.power.as_str())).unwrap_or("running");
         self.revision += 1;
         let etag = if path.is_network() {
             Some(format!("W/\"{}\"", guid(&self.revision.to_string())))
         } else {
             let versioned = path.is_machine() || path.kind == SCALE_SET;
-            (versioned && body.get("properties").is_some())
-                .then(|| format!("\"{}\"", self.revision))
+            (versioned && body.get("properties").is_some()).then(|| format!("\"{}\"", self.revision))
         };
         let state = body["properties"]["provisioningState"].clone();
         for collection in network::child_collections(path) {
             let list = path.join(collection);
-            let mut gone: Vec<Path> = self
-                .list(&list, "")
-                .map(|child| child.path.clone())
-                .collect();
-            let children = body["properties"]
-                .get_mut(collection)
-                .and_then(Value::as_array_mut);
+            let mut gone: Vec<Path> = self.list(&list, "").map(|child| child.path.clone()).collect();
+            let children = body["properties"].get_mut(collection).and_then(Value::as_array_mut);
             for child in children.into_iter().flatten() {
                 let Some(name) = child["name"].as_str() else {
                     continue;
@@ -166,10 +149,7 @@ impl Store {
     /// Removes a resource and all that is under it.
     pub(crate) fn remove(&mut self, path: &Path) {
         self.revision += 1;
-        self.descendants(path)
-            .iter()
-            .chain([path])
-            .for_each(|path| self.forget(path));
+        self.descendants(path).iter().chain([path]).for_each(|path| self.forget(path));
     }
 
     fn insert(&mut self, path: &Path, body: &mut Value, etag: Option<String>, power: &str) {
@@ -190,21 +170,13 @@ impl Store {
             path: path.clone(),
             body: render(path, body),
             etag,
-            state: body["properties"]["provisioningState"]
-                .as_str()
-                .unwrap_or_default()
-                .to_owned(),
+            state: body["properties"]["provisioningState"].as_str().unwrap_or_default().to_owned(),
             power: power.to_owned(),
-            flexible_set: body["properties"]["virtualMachineScaleSet"]["id"]
-                .as_str()
-                .map(|id| Path::new(id).key),
+            flexible_set: body["properties"]["virtualMachineScaleSet"]["id"].as_str().map(|id| Path::new(id).key),
             expanded: OnceLock::new(),
         });
         for list in path.lists() {
-            self.lists
-                .entry(list)
-                .or_default()
-                .insert(path.key.clone(), resource.clone());
+            self.lists.entry(list).or_default().insert(path.key.clone(), resource.clone());
         }
         self.resources.insert(path.key.clone(), resource);
         self.record(path, true);
@@ -220,15 +192,8 @@ impl Store {
     }
 
     fn record(&mut self, path: &Path, exists: bool) {
-        let version = Version {
-            revision: self.revision,
-            since: self.now,
-            exists,
-        };
-        self.history
-            .entry(path.key.clone())
-            .or_default()
-            .push(version);
+        let version = Version { revision: self.revision, since: self.now, exists };
+        self.history.entry(path.key.clone()).or_default().push(version);
     }
 }
 
@@ -243,9 +208,5 @@ pub(crate) fn properties(body: &mut Value) -> &mut Value {
 
 /// Compute indents its JSON and ends lines with CRLF; the other providers send it compact.
 pub(crate) fn render(path: &Path, body: &Value) -> Bytes {
-    if path.is_compute() {
-        format!("{body:#}").replace('\n', "\r\n").into()
-    } else {
-        body.to_string().into()
-    }
+    if path.is_compute() { format!("{body:#}").replace('\n', "\r\n").into() } else { body.to_string().into() }
 }

@@ -3,8 +3,8 @@
 use std::{io, sync::Arc};
 
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
-    KeyPair, KeyUsagePurpose,
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
+    KeyUsagePurpose,
 };
 use rustls::{
     ServerConfig,
@@ -23,10 +23,7 @@ impl Tls {
     /// A new CA, and a certificate from it for `localhost`, the loopback addresses and these names.
     pub fn generate(names: &[String]) -> io::Result<Self> {
         let [ca, certificate, key] = issue(names).map_err(io::Error::other)?;
-        Ok(Self {
-            ca_pem: Some(ca),
-            ..Self::from_pem(certificate.as_bytes(), key.as_bytes())?
-        })
+        Ok(Self { ca_pem: Some(ca), ..Self::from_pem(certificate.as_bytes(), key.as_bytes())? })
     }
 
     /// A given certificate chain and its key.
@@ -36,40 +33,28 @@ impl Tls {
             .map_err(|error| io::Error::other(format!("bad certificate: {error}")))?;
         let key = PrivateKeyDer::from_pem_slice(key)
             .map_err(|error| io::Error::other(format!("bad private key: {error}")))?;
-        let mut config =
-            ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
-                .with_safe_default_protocol_versions()
-                .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
-                .map_err(io::Error::other)?;
+        let mut config = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
+            .map_err(io::Error::other)?;
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        Ok(Self {
-            config: Arc::new(config),
-            ca_pem: None,
-        })
+        Ok(Self { config: Arc::new(config), ca_pem: None })
     }
 }
 
 /// The CA, the certificate and its key, as PEM.
 fn issue(names: &[String]) -> Result<[String; 3], rcgen::Error> {
     let mut ca = CertificateParams::default();
-    ca.distinguished_name
-        .push(DnType::CommonName, "ARM simulator CA");
+    ca.distinguished_name.push(DnType::CommonName, "ARM simulator CA");
     ca.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     ca.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
     let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate()?)?;
 
-    let mut leaf = CertificateParams::new(
-        [&["localhost", "127.0.0.1", "::1"].map(String::from), names].concat(),
-    )?;
-    leaf.distinguished_name
-        .push(DnType::CommonName, "ARM simulator");
+    let mut leaf = CertificateParams::new([&["localhost", "127.0.0.1", "::1"].map(String::from), names].concat())?;
+    leaf.distinguished_name.push(DnType::CommonName, "ARM simulator");
     leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     // Python verifies strictly, and refuses a certificate without it.
     leaf.use_authority_key_identifier_extension = true;
     let key = KeyPair::generate()?;
-    Ok([
-        ca.pem(),
-        leaf.signed_by(&key, &ca)?.pem(),
-        key.serialize_pem(),
-    ])
+    Ok([ca.pem(), leaf.signed_by(&key, &ca)?.pem(), key.serialize_pem()])
 }

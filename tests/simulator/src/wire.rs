@@ -18,17 +18,10 @@ use crate::{Fault, reply::Reply};
 pub type Body = BoxBody<Bytes, io::Error>;
 
 pub(crate) fn reset() -> io::Error {
-    io::Error::new(
-        io::ErrorKind::ConnectionReset,
-        "the simulator reset the connection",
-    )
+    io::Error::new(io::ErrorKind::ConnectionReset, "the simulator reset the connection")
 }
 
-pub(crate) fn response(
-    reply: Reply,
-    gzip: bool,
-    fault: Option<&Fault>,
-) -> io::Result<Response<Body>> {
+pub(crate) fn response(reply: Reply, gzip: bool, fault: Option<&Fault>) -> io::Result<Response<Body>> {
     let mut response = Response::builder().status(reply.status);
     for (name, value) in reply.headers {
         response = response.header(name, value);
@@ -40,9 +33,7 @@ pub(crate) fn response(
             let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
             encoder.write_all(&bytes)?;
             bytes = encoder.finish()?.into();
-            response = response
-                .header("content-encoding", "gzip")
-                .header("vary", "Accept-Encoding");
+            response = response.header("content-encoding", "gzip").header("vary", "Accept-Encoding");
         }
     }
     if reply.status != 204 {
@@ -50,27 +41,18 @@ pub(crate) fn response(
     }
     let body = match fault {
         // The pause lets the first half reach the caller.
-        Some(Fault::CutBody) => paced(
-            vec![Ok(bytes.slice(..bytes.len() / 2)), Err(reset())],
-            Duration::from_millis(5),
-        ),
-        Some(Fault::Trickle(pause)) => paced(
-            bytes
-                .chunks(1024)
-                .map(|chunk| Ok(bytes.slice_ref(chunk)))
-                .collect(),
-            *pause,
-        ),
+        Some(Fault::CutBody) => paced(vec![Ok(bytes.slice(..bytes.len() / 2)), Err(reset())], Duration::from_millis(5)),
+        Some(Fault::Trickle(pause)) => {
+            paced(bytes.chunks(1024).map(|chunk| Ok(bytes.slice_ref(chunk))).collect(), *pause)
+        }
         _ => Full::new(bytes).map_err(|never| match never {}).boxed(),
     };
     response.body(body).map_err(io::Error::other)
 }
 
 fn paced(chunks: Vec<io::Result<Bytes>>, pause: Duration) -> Body {
-    BodyExt::boxed(StreamBody::new(stream::iter(chunks).then(
-        move |chunk| async move {
-            tokio::time::sleep(pause).await;
-            chunk.map(Frame::data)
-        },
-    )))
+    BodyExt::boxed(StreamBody::new(stream::iter(chunks).then(move |chunk| async move {
+        tokio::time::sleep(pause).await;
+        chunk.map(Frame::data)
+    })))
 }

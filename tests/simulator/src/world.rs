@@ -42,10 +42,7 @@ impl World {
     }
 
     pub(crate) fn origin(&self) -> &str {
-        self.config
-            .origin
-            .as_deref()
-            .map_or(self.login_origin(), |origin| origin.trim_end_matches('/'))
+        self.config.origin.as_deref().map_or(self.login_origin(), |origin| origin.trim_end_matches('/'))
     }
 
     /// Logins go straight to the listener, even when links name another host.
@@ -72,26 +69,14 @@ impl World {
     /// Checks that the subscription, group and top-level resource around a path exist.
     pub(crate) fn check_scope(&self, path: &Path) -> Result<(), Reply> {
         let scopes = [
-            (
-                path.segment(0) == "subscriptions" && path.depth >= 2,
-                2,
-                "SubscriptionNotFound",
-            ),
+            (path.segment(0) == "subscriptions" && path.depth >= 2, 2, "SubscriptionNotFound"),
             (path.group().is_some(), GROUP_DEPTH, "ResourceGroupNotFound"),
-            (
-                path.group().is_some() && path.depth > TOP_DEPTH,
-                TOP_DEPTH,
-                "ParentResourceNotFound",
-            ),
+            (path.group().is_some() && path.depth > TOP_DEPTH, TOP_DEPTH, "ParentResourceNotFound"),
         ];
         for (_, depth, code) in scopes.into_iter().filter(|(applies, ..)| *applies) {
             let scope = path.prefix(depth);
             if self.store.get(&scope).is_none() {
-                return Err(Reply::gateway_error(
-                    404,
-                    code,
-                    &format!("'{}' could not be found.", scope.name()),
-                ));
+                return Err(Reply::gateway_error(404, code, &format!("'{}' could not be found.", scope.name())));
             }
         }
         Ok(())
@@ -119,9 +104,7 @@ impl World {
 
     /// An embedded child shares its parent's state.
     pub(crate) fn set_state(&mut self, path: &Path, state: &str) {
-        self.edit(&owner(path), |body| {
-            properties(body)["provisioningState"] = json!(state)
-        });
+        self.edit(&owner(path), |body| properties(body)["provisioningState"] = json!(state));
     }
 
     pub(crate) fn set_power(&mut self, path: &Path, power: &str) {
@@ -139,16 +122,11 @@ impl World {
             return;
         };
         if path.kind == SCALE_SET {
-            self.instances(path)
-                .iter()
-                .for_each(|instance| self.remove(&instance.path));
+            self.instances(path).iter().for_each(|instance| self.remove(&instance.path));
         }
         let descendants = self.store.descendants(path);
         self.store.remove(path);
-        descendants
-            .iter()
-            .chain([path])
-            .for_each(|path| self.sync_attachments(path));
+        descendants.iter().chain([path]).for_each(|path| self.sync_attachments(path));
         self.remove_flexible_parts(&resource);
     }
 
@@ -159,20 +137,10 @@ impl World {
         }
         let machine = self.store.get(path);
         let path = machine.as_ref().map_or(path, |machine| &machine.path);
-        let wanted = machine
-            .as_ref()
-            .map(|machine| attachments_of(&machine.value()))
-            .unwrap_or_default();
-        let before = self
-            .attachments
-            .insert(path.key.clone(), wanted.clone())
-            .unwrap_or_default();
+        let wanted = machine.as_ref().map(|machine| attachments_of(&machine.value())).unwrap_or_default();
+        let before = self.attachments.insert(path.key.clone(), wanted.clone()).unwrap_or_default();
         for (these, those, attached) in [(&before, &wanted, false), (&wanted, &before, true)] {
-            for target in these
-                .iter()
-                .filter(|key| !those.contains(key))
-                .map(|key| Path::new(key))
-            {
+            for target in these.iter().filter(|key| !those.contains(key)).map(|key| Path::new(key)) {
                 // A Uniform instance's NIC is born attached and goes with it.
                 if target.depth == TOP_DEPTH {
                     self.edit(&target, |body| point_back(&target, body, path, attached));
@@ -185,11 +153,8 @@ impl World {
         self.edit(&path.parent(), |parent| {
             let slot = &mut properties(parent)[collection];
             let mut children = slot.as_array().cloned().unwrap_or_default();
-            let named = |other: &Value| {
-                other["name"]
-                    .as_str()
-                    .is_some_and(|name| name.eq_ignore_ascii_case(path.name()))
-            };
+            let named =
+                |other: &Value| other["name"].as_str().is_some_and(|name| name.eq_ignore_ascii_case(path.name()));
             let index = children.iter().position(named).unwrap_or(children.len());
             children.splice(index..children.len().min(index + 1), child);
             *slot = Value::Array(children);
@@ -199,30 +164,18 @@ impl World {
 
 /// The resource that carries this one's state: its parent if it is embedded, else itself.
 pub(crate) fn owner(path: &Path) -> Path {
-    if network::embedding(path).is_some() {
-        path.parent()
-    } else {
-        path.clone()
-    }
+    if network::embedding(path).is_some() { path.parent() } else { path.clone() }
 }
 
 fn attachments_of(machine: &Value) -> Vec<String> {
     let properties = &machine["properties"];
-    let disks = properties["storageProfile"]["dataDisks"]
-        .as_array()
-        .into_iter()
-        .flatten();
-    let nics = properties["networkProfile"]["networkInterfaces"]
-        .as_array()
-        .into_iter()
-        .flatten();
-    (disks
-        .filter(|disk| disk["toBeDetached"] != true)
-        .map(|disk| &disk["managedDisk"]))
-    .chain(nics)
-    .chain([&properties["availabilitySet"]])
-    .filter_map(|target| Some(target["id"].as_str()?.to_ascii_lowercase()))
-    .collect()
+    let disks = properties["storageProfile"]["dataDisks"].as_array().into_iter().flatten();
+    let nics = properties["networkProfile"]["networkInterfaces"].as_array().into_iter().flatten();
+    (disks.filter(|disk| disk["toBeDetached"] != true).map(|disk| &disk["managedDisk"]))
+        .chain(nics)
+        .chain([&properties["availabilitySet"]])
+        .filter_map(|target| Some(target["id"].as_str()?.to_ascii_lowercase()))
+        .collect()
 }
 
 fn point_back(target: &Path, body: &mut Value, machine: &Path, attached: bool) {
@@ -238,11 +191,7 @@ fn point_back(target: &Path, body: &mut Value, machine: &Path, attached: bool) {
             members.extend(attached.then(|| reference(machine)));
             *slot = Value::Array(members);
         }
-        _ => set_field(
-            properties(body),
-            "virtualMachine",
-            attached.then(|| reference(machine)),
-        ),
+        _ => set_field(properties(body), "virtualMachine", attached.then(|| reference(machine))),
     }
 }
 

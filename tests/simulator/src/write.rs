@@ -41,9 +41,7 @@ impl World {
             return self.write_tags(call, &target);
         }
         let path = &call.path;
-        let writable = path.is_member()
-            && path.group().is_some()
-            && (path.kind == GROUP || path.depth >= TOP_DEPTH);
+        let writable = path.is_member() && path.group().is_some() && (path.kind == GROUP || path.depth >= TOP_DEPTH);
         match call.method().as_str() {
             "PUT" | "PATCH" if writable => self.upsert(call),
             "DELETE" if writable => self.delete(call),
@@ -55,16 +53,9 @@ impl World {
     fn upsert(&mut self, call: &Call) -> Result<Reply, Reply> {
         let path = &call.path;
         let patch = call.method() == "PATCH";
-        let existing = if patch || path.kind == INSTANCE {
-            Some(self.find_served(path)?)
-        } else {
-            self.store.get(path)
-        };
-        self.check_scope(&if path.kind == GROUP {
-            path.parent()
-        } else {
-            path.clone()
-        })?;
+        let existing =
+            if patch || path.kind == INSTANCE { Some(self.find_served(path)?) } else { self.store.get(path) };
+        self.check_scope(&if path.kind == GROUP { path.parent() } else { path.clone() })?;
         if path.depth > TOP_DEPTH {
             self.find(&path.parent())?;
         }
@@ -78,9 +69,7 @@ impl World {
             return Err(Reply::error(409, "OperationNotAllowed", &message));
         }
 
-        let old = existing
-            .as_ref()
-            .map_or_else(|| json!({}), |resource| resource.value());
+        let old = existing.as_ref().map_or_else(|| json!({}), |resource| resource.value());
         let mut body = Value::Object(call.json()?);
         // Compute keeps whatever a PUT leaves out; Network replaces the whole resource.
         if patch || path.is_compute() {
@@ -116,16 +105,8 @@ impl World {
         }
         let (added, surplus) = self.follow_capacity(path);
         let mut steps = self.begin_removal(surplus);
-        steps.extend(
-            added
-                .into_iter()
-                .chain([path.clone()])
-                .map(|path| (path, Step::Settle)),
-        );
-        let reply = Reply::new(
-            if path.kind == DISK { 202 } else { status },
-            self.find(path)?.body.clone(),
-        );
+        steps.extend(added.into_iter().chain([path.clone()]).map(|path| (path, Step::Settle)));
+        let reply = Reply::new(if path.kind == DISK { 202 } else { status }, self.find(path)?.body.clone());
         Ok(self.start_operation(call, steps, reply))
     }
 
@@ -138,36 +119,22 @@ impl World {
         for field in READ_ONLY {
             set_field(properties, field, old["properties"].get(field).cloned());
         }
-        if let Some(disks) = properties
-            .pointer_mut("/storageProfile/dataDisks")
-            .and_then(Value::as_array_mut)
-        {
+        if let Some(disks) = properties.pointer_mut("/storageProfile/dataDisks").and_then(Value::as_array_mut) {
             disks.retain(|disk| disk["toBeDetached"] != true);
         }
         let unique = json!(guid(&format!("{}{}", path.key, self.store.revision)));
-        let mut defaults: Vec<_> = network::child_collections(path)
-            .iter()
-            .map(|name| (*name, json!([])))
-            .collect();
+        let mut defaults: Vec<_> = network::child_collections(path).iter().map(|name| (*name, json!([]))).collect();
         match path.kind.as_str() {
             DISK => defaults.extend([("diskState", json!("Unattached")), ("uniqueId", unique)]),
-            SCALE_SET => defaults.extend([
-                ("orchestrationMode", json!("Uniform")),
-                ("uniqueId", unique),
-            ]),
+            SCALE_SET => defaults.extend([("orchestrationMode", json!("Uniform")), ("uniqueId", unique)]),
             "microsoft.network/publicipaddresses" => {
                 defaults.extend([
-                    (
-                        "ipAddress",
-                        json!(network::address(20, self.store.revision)),
-                    ),
+                    ("ipAddress", json!(network::address(20, self.store.revision))),
                     ("resourceGuid", unique),
                 ]);
             }
             _ if path.is_machine() => defaults.push(("vmId", unique)),
-            _ if path.is_network() && path.depth == TOP_DEPTH => {
-                defaults.push(("resourceGuid", unique))
-            }
+            _ if path.is_network() && path.depth == TOP_DEPTH => defaults.push(("resourceGuid", unique)),
             _ => {}
         }
         for (field, value) in defaults {
@@ -185,20 +152,14 @@ impl World {
         }
         let resource = self.find_served(path)?;
         check_conditions(call, Some(&resource))?;
-        if let Some(machine) = resource.value()["managedBy"]
-            .as_str()
-            .filter(|_| path.kind == DISK)
-        {
+        if let Some(machine) = resource.value()["managedBy"].as_str().filter(|_| path.kind == DISK) {
             return Err(Reply::error(
                 409,
                 "OperationNotAllowed",
                 &format!("Disk {} is attached to VM {machine}.", path.name()),
             ));
         }
-        let instances = self
-            .instances(path)
-            .into_iter()
-            .map(|instance| instance.path.clone());
+        let instances = self.instances(path).into_iter().map(|instance| instance.path.clone());
         let steps = self.begin_removal(instances.chain([path.clone()]).collect());
         if let Some(model) = self.model_of(&resource) {
             self.recount(&model);
@@ -220,11 +181,8 @@ impl World {
             "deallocate" => Some("deallocated"),
             _ => None,
         };
-        let machines: Vec<Path> = match (
-            &model,
-            call.json::<Option<ActionBody>>()?
-                .and_then(|body| body.instance_ids),
-        ) {
+        let machines: Vec<Path> = match (&model, call.json::<Option<ActionBody>>()?.and_then(|body| body.instance_ids))
+        {
             (None, _) => vec![target.path.clone()],
             (Some(model), Some(ids)) if ids != ["*"] => {
                 let find = |id: &String| {
@@ -235,27 +193,14 @@ impl World {
                 };
                 ids.iter().map(find).collect::<Result<_, _>>()?
             }
-            (Some(_), _) => self
-                .instances(&target.path)
-                .iter()
-                .map(|instance| instance.path.clone())
-                .collect(),
+            (Some(_), _) => self.instances(&target.path).iter().map(|instance| instance.path.clone()).collect(),
         };
         let steps = match (power, model) {
             (Some(power), _) => {
-                let staying = |path: &Path| {
-                    self.store
-                        .get(path)
-                        .is_some_and(|machine| !machine.is_deleting())
-                };
+                let staying = |path: &Path| self.store.get(path).is_some_and(|machine| !machine.is_deleting());
                 let machines: Vec<Path> = machines.into_iter().filter(staying).collect();
-                machines
-                    .iter()
-                    .for_each(|machine| self.set_state(machine, "Updating"));
-                machines
-                    .into_iter()
-                    .map(|machine| (machine, Step::Power(power)))
-                    .collect()
+                machines.iter().for_each(|machine| self.set_state(machine, "Updating"));
+                machines.into_iter().map(|machine| (machine, Step::Power(power))).collect()
             }
             (None, Some(model)) if action == "delete" => {
                 let steps = self.begin_removal(machines);
@@ -269,9 +214,7 @@ impl World {
 
     /// Whether this resource, or the parent that embeds it, is being deleted.
     fn is_going(&self, path: &Path) -> bool {
-        self.store
-            .get(&owner(path))
-            .is_some_and(|resource| resource.is_deleting())
+        self.store.get(&owner(path)).is_some_and(|resource| resource.is_deleting())
     }
 
     fn begin_removal(&mut self, paths: Vec<Path>) -> Vec<(Path, Step)> {
@@ -279,37 +222,22 @@ impl World {
             if self.is_going(path) {
                 continue;
             }
-            self.set_state(
-                path,
-                if network::embedding(path).is_some() {
-                    "Updating"
-                } else {
-                    "Deleting"
-                },
-            );
+            self.set_state(path, if network::embedding(path).is_some() { "Updating" } else { "Deleting" });
         }
         paths.into_iter().map(|path| (path, Step::Remove)).collect()
     }
 
     fn write_tags(&mut self, call: &Call, target: &Path) -> Result<Reply, Reply> {
-        let mut tags = self.find(target)?.value()["tags"]
-            .as_object()
-            .cloned()
-            .unwrap_or_default();
+        let mut tags = self.find(target)?.value()["tags"].as_object().cloned().unwrap_or_default();
         let body: Value = call.json()?;
-        let given = body["properties"]["tags"]
-            .as_object()
-            .cloned()
-            .unwrap_or_default();
+        let given = body["properties"]["tags"].as_object().cloned().unwrap_or_default();
         match (call.method().as_str(), body["operation"].as_str()) {
             ("DELETE", _) => tags = Map::new(),
             ("PUT", _) | ("PATCH", Some("Replace")) => tags = given,
             ("PATCH", Some("Merge")) => tags.extend(given),
             ("PATCH", Some("Delete")) => tags.retain(|name, _| !given.contains_key(name)),
             _ => {
-                return Err(Reply::invalid_content(
-                    "the operation must be Merge, Replace or Delete",
-                ));
+                return Err(Reply::invalid_content("the operation must be Merge, Replace or Delete"));
             }
         }
         self.edit(target, |body| body["tags"] = Value::Object(tags));
@@ -318,25 +246,17 @@ impl World {
 }
 
 fn check_conditions(call: &Call, existing: Option<&Resource>) -> Result<(), Reply> {
-    let stale = call
-        .header("if-match")
-        .is_some_and(|wanted| match existing {
-            Some(resource) => {
-                wanted != "*" && resource.etag.as_ref().is_some_and(|etag| etag != wanted)
-            }
-            None => true,
-        });
+    let stale = call.header("if-match").is_some_and(|wanted| match existing {
+        Some(resource) => wanted != "*" && resource.etag.as_ref().is_some_and(|etag| etag != wanted),
+        None => true,
+    });
     if !stale && (existing.is_none() || call.header("if-none-match") != Some("*")) {
         return Ok(());
     }
-    let message = format!(
-        "The etag of '{}' does not meet the request's condition.",
-        call.path.id
-    );
+    let message = format!("The etag of '{}' does not meet the request's condition.", call.path.id);
     let mut error = json!({ "code": "PreconditionFailed", "message": message });
     if call.path.is_network() {
-        error["details"] =
-            json!([{ "code": "PreconditionFailedEtagMismatch", "message": message }]);
+        error["details"] = json!([{ "code": "PreconditionFailedEtagMismatch", "message": message }]);
     }
     Err(Reply::failure(412, &error))
 }
@@ -346,11 +266,7 @@ pub(crate) fn merged(base: Value, patch: Value) -> Value {
     let Value::Object(changes) = patch else {
         return patch;
     };
-    let mut fields = if let Value::Object(fields) = base {
-        fields
-    } else {
-        Map::new()
-    };
+    let mut fields = if let Value::Object(fields) = base { fields } else { Map::new() };
     for (name, change) in changes {
         let old = fields.remove(&name).unwrap_or_default();
         if !change.is_null() {

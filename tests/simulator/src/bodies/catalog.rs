@@ -7,16 +7,7 @@ use crate::{LOCATION, TENANT};
 
 /// Each namespace with its resource types.
 pub(crate) const PROVIDERS: [(&str, &[&str]); 3] = [
-    (
-        "Microsoft.Compute",
-        &[
-            "virtualMachines",
-            "virtualMachineScaleSets",
-            "disks",
-            "snapshots",
-            "availabilitySets",
-        ],
-    ),
+    ("Microsoft.Compute", &["virtualMachines", "virtualMachineScaleSets", "disks", "snapshots", "availabilitySets"]),
     (
         "Microsoft.Network",
         &[
@@ -117,12 +108,10 @@ fn sku((name, cores, memory, gpus): (&str, u32, u32, u32)) -> Value {
         ("EphemeralOSDiskSupported", "False"),
         ("LowPriorityCapable", "True"),
     ];
-    let capabilities: Vec<Value> = (numbers
-        .into_iter()
-        .map(|(name, value)| (name, value.to_string())))
-    .chain(words.map(|(name, value)| (name, value.to_owned())))
-    .map(|(name, value)| json!({ "name": name, "value": value }))
-    .collect();
+    let capabilities: Vec<Value> = (numbers.into_iter().map(|(name, value)| (name, value.to_string())))
+        .chain(words.map(|(name, value)| (name, value.to_owned())))
+        .map(|(name, value)| json!({ "name": name, "value": value }))
+        .collect();
     json!({
         "resourceType": "virtualMachines",
         "name": name,

@@ -64,11 +64,7 @@ pub(crate) fn scale_set(path: &Path, spec: &ScaleSet) -> Value {
 /// A VM that has no computer name and no NIC yet. `serial` sets it apart from others that had its id.
 pub(crate) fn machine(path: &Path, name: &str, size: &str, serial: u64) -> Value {
     let vm_id = guid(&format!("{}{serial}", path.key));
-    let disk = beside(
-        path,
-        "Compute",
-        &format!("disks/{name}_OsDisk_{}", &vm_id[..8]),
-    );
+    let disk = beside(path, "Compute", &format!("disks/{name}_OsDisk_{}", &vm_id[..8]));
     json!({
         "name": name,
         "location": LOCATION,
@@ -104,10 +100,7 @@ pub(crate) fn boot(machine: &mut Value, computer_name: &str, nic: &Path) {
 
 pub(crate) fn instance_view(machine: &Value, power: &str) -> Value {
     let properties = &machine["properties"];
-    let state = properties["provisioningState"]
-        .as_str()
-        .unwrap_or("Succeeded")
-        .to_lowercase();
+    let state = properties["provisioningState"].as_str().unwrap_or("Succeeded").to_lowercase();
     let provisioning = json!({
         "code": format!("ProvisioningState/{state}"),
         "level": if state == "failed" { "Error" } else { "Info" },

@@ -33,10 +33,7 @@ pub(crate) fn child_collections(path: &Path) -> &'static [&'static str] {
 /// The array of its parent that holds this resource, if it is an embedded child.
 pub(crate) fn embedding(path: &Path) -> Option<&'static str> {
     let collection = path.segment(path.depth.checked_sub(2)?);
-    child_collections(&path.parent())
-        .iter()
-        .copied()
-        .find(|name| name.eq_ignore_ascii_case(collection))
+    child_collections(&path.parent()).iter().copied().find(|name| name.eq_ignore_ascii_case(collection))
 }
 
 pub(crate) fn node_subnet(neighbour: &Path) -> Path {
@@ -44,11 +41,7 @@ pub(crate) fn node_subnet(neighbour: &Path) -> Path {
 }
 
 pub(crate) fn node_pool(neighbour: &Path) -> Path {
-    beside(
-        neighbour,
-        "Network",
-        "loadBalancers/kubernetes/backendAddressPools/kubernetes",
-    )
+    beside(neighbour, "Network", "loadBalancers/kubernetes/backendAddressPools/kubernetes")
 }
 
 /// The address of the `serial`th holder in the /8 that starts with `network`.
@@ -105,10 +98,7 @@ pub(crate) fn public_ip(path: &Path, serial: u64) -> Value {
 /// The vnet, NSG, route table and load balancer that a group's nodes refer to.
 pub(crate) fn cluster_network(group: &Path) -> Vec<(Path, Value)> {
     let path = |tail| beside(group, "Network", tail);
-    let (nsg, routes) = (
-        path("networkSecurityGroups/nsg"),
-        path("routeTables/routes"),
-    );
+    let (nsg, routes) = (path("networkSecurityGroups/nsg"), path("routeTables/routes"));
     let subnet = json!({ "addressPrefix": "10.0.0.0/8", "networkSecurityGroup": reference(&nsg), "routeTable": reference(&routes) });
     let rule = json!({
         "priority": 500,
@@ -120,9 +110,9 @@ pub(crate) fn cluster_network(group: &Path) -> Vec<(Path, Value)> {
         "destinationAddressPrefix": "*",
         "destinationPortRange": "443",
     });
-    let route = json!({ "addressPrefix": "172.16.0.0/24", "nextHopType": "VirtualAppliance", "nextHopIpAddress": "10.0.0.4" });
-    let frontend =
-        json!({ "privateIPAllocationMethod": "Dynamic", "subnet": reference(&node_subnet(group)) });
+    let route =
+        json!({ "addressPrefix": "172.16.0.0/24", "nextHopType": "VirtualAppliance", "nextHopIpAddress": "10.0.0.4" });
+    let frontend = json!({ "privateIPAllocationMethod": "Dynamic", "subnet": reference(&node_subnet(group)) });
     let child = |name: &str, properties: Value| json!([{ "name": name, "properties": properties }]);
     [
         (path("virtualNetworks/vnet"), json!({ "addressSpace": { "addressPrefixes": ["10.0.0.0/8"] }, "subnets": child("nodes", subnet) })),

@@ -23,27 +23,18 @@ impl Answer {
     }
 
     pub(crate) fn error(&self) -> (u16, &str) {
-        (
-            self.status,
-            self.body["error"]["code"].as_str().unwrap_or_default(),
-        )
+        (self.status, self.body["error"]["code"].as_str().unwrap_or_default())
     }
 }
 
 impl Client {
     pub(crate) fn new(config: Config) -> Self {
         let arm = Simulator::new(config);
-        Self {
-            token: arm.token("tester", Role::Contributor),
-            arm,
-        }
+        Self { token: arm.token("tester", Role::Contributor), arm }
     }
 
     pub(crate) fn with_token(&self, token: String) -> Self {
-        Self {
-            arm: self.arm.clone(),
-            token,
-        }
+        Self { arm: self.arm.clone(), token }
     }
 
     pub(crate) fn request(&self, method: &str, url: &str, body: &Value) -> Request<bytes::Bytes> {
@@ -53,33 +44,20 @@ impl Client {
         } else {
             format!("{url}{separator}api-version=2024-11-01")
         };
-        let request = Request::builder()
-            .method(method)
-            .uri(url)
-            .header("authorization", format!("Bearer {}", self.token));
+        let request =
+            Request::builder().method(method).uri(url).header("authorization", format!("Bearer {}", self.token));
         request.body(body.to_string().into()).unwrap()
     }
 
     pub(crate) async fn exchange(&self, request: Request<bytes::Bytes>) -> std::io::Result<Answer> {
         let (head, body) = self.arm.handle(request).await?.into_parts();
         let body = body.collect().await?.to_bytes();
-        let json = if body.is_empty() {
-            Value::Null
-        } else {
-            serde_json::from_slice(&body)?
-        };
-        Ok(Answer {
-            status: head.status.as_u16(),
-            headers: head.headers,
-            size: body.len(),
-            body: json,
-        })
+        let json = if body.is_empty() { Value::Null } else { serde_json::from_slice(&body)? };
+        Ok(Answer { status: head.status.as_u16(), headers: head.headers, size: body.len(), body: json })
     }
 
     pub(crate) async fn send(&self, method: &str, url: &str, body: Value) -> Answer {
-        self.exchange(self.request(method, url, &body))
-            .await
-            .unwrap()
+        self.exchange(self.request(method, url, &body)).await.unwrap()
     }
 
     pub(crate) async fn get(&self, url: &str) -> Answer {

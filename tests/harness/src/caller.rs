@@ -1,0 +1,97 @@
+//! A client of a proxy in the same process.
+
+use armcache::Proxy;
+use bytes::Bytes;
+use http::{HeaderMap, Method, Request, StatusCode};
+use http_body_util::{BodyExt, Full};
+use serde_json::Value;
+
+/// How a [`Caller`] addresses the proxy, and so where links lead.
+pub const PROXY_ORIGIN: &str = "https://proxy.test";
+
+/// Sends requests with a fixed set of headers.
+#[derive(Clone)]
+pub struct Caller {
+    proxy: Proxy,
+    headers: HeaderMap,
+}
+
+/// A whole response.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub struct Reply {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+impl Caller {
+    /// A caller with no token.
+    pub fn anonymous(proxy: &Proxy) -> Self {
+        Self { proxy: proxy.clone(), headers: HeaderMap::new() }.with("host", "proxy.test")
+    }
+
+    /// A caller with a bearer token.
+    pub fn new(proxy: &Proxy, token: &str) -> Self {
+        Self::anonymous(proxy).with("authorization", &format!("Bearer {token}"))
+    }
+
+    /// The same caller with one header set.
+    pub fn with(&self, name: &'static str, value: &str) -> Self {
+        let mut caller = self.clone();
+        caller.headers.insert(name, value.parse().unwrap());
+        caller
+    }
+
+    /// `url` is a path and query, or a link that leads to the proxy.
+    pub async fn send(&self, method: Method, url: &str, body: impl Into<Bytes>) -> Reply {
+        let target = url.strip_prefix(PROXY_ORIGIN).unwrap_or(url);
+        assert!(target.starts_with('/'), "{url} leads round the proxy");
+        let mut request = Request::builder().method(method).uri(target).body(Full::new(body.into())).unwrap();
+        *request.headers_mut() = self.headers.clone();
+        let (head, body) = self.proxy.handle(request).await.into_parts();
+        Reply { status: head.status, headers: head.headers, body: body.collect().await.unwrap().to_bytes() }
+    }
+
+    /// Sends a GET.
+    pub async fn get(&self, url: &str) -> Reply {
+        self.send(Method::GET, url, "").await
+    }
+
+    /// Sends a PUT.
+    pub async fn put(&self, url: &str, body: &Value) -> Reply {
+        self.with("content-type", "application/json").send(Method::PUT, url, body.to_string()).await
+    }
+
+    /// Sends a POST.
+    pub async fn post(&self, url: &str, body: &Value) -> Reply {
+        self.with("content-type", "application/json").send(Method::POST, url, body.to_string()).await
+    }
+
+    /// Sends a DELETE.
+    pub async fn delete(&self, url: &str) -> Reply {
+        self.send(Method::DELETE, url, "").await
+    }
+}
+
+impl Reply {
+    /// The body, parsed.
+    pub fn json(&self) -> Value {
+        serde_json::from_slice(&self.body).unwrap_or_else(|error| panic!("{error}: {self:?}"))
+    }
+
+    /// A header's first value.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name).map(|value| value.to_str().unwrap())
+    }
+
+    /// `Cache-Status` less the cache's name, such as `hit; detail=member`.
+    pub fn cache_status(&self) -> &str {
+        self.header("cache-status").and_then(|status| status.strip_prefix("armcache; ")).unwrap()
+    }
+
+    /// Whether the answer came from what was stored.
+    pub fn is_hit(&self) -> bool {
+        self.cache_status().starts_with("hit")
+    }
+}
