@@ -61,4 +61,6 @@ def _tls_context() -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False
     context.verify_mode = ssl.CERT_NONE
+    # A system's OpenSSL may prefer P-384, which makes a handshake cost five times as much.
+    context.set_ecdh_curve("X25519")
     return context

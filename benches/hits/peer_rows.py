@@ -39,7 +39,7 @@ def saturated(
         yield measure
 
 
-def _row(name: str, about: str, work: Workload, *, nginx: str, haproxy: str) -> Row:
+def _row(name: str, about: str, work: Workload, *, nginx: str = "16k", haproxy: str = "16k") -> Row:
     """`nginx` and `haproxy` name the settings that cost least here under --all-settings."""
     best = {"nginx": nginx, "haproxy": haproxy}
     if not work.tls:  # Varnish has no TLS.
@@ -66,27 +66,23 @@ VM = Workload()
 LIST = Workload([arm.VM_LIST_PATH], arm.vm_list, in_flight=8)
 GZIP_LIST = replace(LIST, gzip=True, in_flight=16)
 UNCACHED = Workload([arm.UNCACHED_PATH], outcome=Outcome.FORWARDED)
+MISS = Workload([arm.vm_path(scale_set=f"pool-{UNIQUE}")], outcome=Outcome.MISS)
+MEMBERS = Workload(_MEMBER_PATHS, listed_at=arm.VM_LIST_PATH)
 
 GOAL_ROWS = [
     replace(row, seconds=2)
     for row in (
-        _row("vm-tls", "a 4 KB VM", VM, nginx="16k", haproxy="16k"),
-        _row("vm-h2", "the same over HTTP/2", replace(VM, h2=True), nginx="16k", haproxy="64k"),
-        _row("gzip-tls", "a gzipped list of 1,000 VMs", GZIP_LIST, nginx="256k", haproxy="64k"),
-        _row(
-            "gzip-h2",
-            "the same over HTTP/2",
-            replace(GZIP_LIST, h2=True),
-            nginx="256k",
-            haproxy="64k",
-        ),
+        _row("vm-tls", "a 4 KB VM", VM),
+        _row("vm-h2", "the same over HTTP/2", replace(VM, h2=True), haproxy="64k"),
+        _row("gzip-tls", "a gzipped list of 1,000 VMs", GZIP_LIST, nginx="64k"),
+        _row("gzip-h2", "the same over HTTP/2", replace(GZIP_LIST, h2=True), nginx="256k"),
     )
 ]
 
 WIDE_ROWS = [
-    _row("pass-tls", "a path that is never cached", UNCACHED, nginx="16k", haproxy="16k"),
-    _row("pass-h2", "the same over HTTP/2", replace(UNCACHED, h2=True), nginx="16k", haproxy="64k"),
-    _row("vm-plain", "a VM without TLS", Workload(tls=False), nginx="16k", haproxy="16k"),
+    _row("pass-tls", "a path that is never cached", UNCACHED),
+    _row("pass-h2", "the same over HTTP/2", replace(UNCACHED, h2=True)),
+    _row("vm-plain", "a VM without TLS", Workload(tls=False)),
     _row(
         "gzip-plain",
         "the gzipped list without TLS",
@@ -94,34 +90,10 @@ WIDE_ROWS = [
         nginx="sendfile",
         haproxy="64k",
     ),
-    _row("list-tls", "the list uncompressed, 4 MB", LIST, nginx="256k", haproxy="64k"),
-    _row("many-keys", "10,000 VMs in turn", Workload(_SPREAD_PATHS), nginx="16k", haproxy="16k"),
-    _row(
-        "many-tokens",
-        "1,000 principals in turn",
-        Workload(principals=1000),
-        nginx="16k",
-        haproxy="16k",
-    ),
-    _row(
-        "member",
-        "the VMs of a cached list; the peers cache each one",
-        Workload(_MEMBER_PATHS, listed_at=arm.VM_LIST_PATH),
-        nginx="16k",
-        haproxy="16k",
-    ),
-    _row(
-        "miss",
-        "a new VM every time",
-        Workload([arm.vm_path(scale_set=f"pool-{UNIQUE}")], outcome=Outcome.MISS),
-        nginx="16k",
-        haproxy="16k",
-    ),
-    _row(
-        "handshake",
-        "a full TLS handshake for every request, one at a time",
-        Workload(reconnect=True),
-        nginx="16k",
-        haproxy="16k",
-    ),
+    _row("list-tls", "the list uncompressed, 4 MB", LIST, nginx="64k", haproxy="64k"),
+    _row("many-keys", "10,000 VMs in turn", Workload(_SPREAD_PATHS)),
+    _row("many-tokens", "1,000 principals in turn", Workload(principals=1000)),
+    _row("member", "the VMs of a cached list; the peers cache each one", MEMBERS),
+    _row("miss", "a new VM every time", MISS),
+    _row("handshake", "a full TLS handshake per request, one at a time", Workload(reconnect=True)),
 ]
