@@ -69,6 +69,11 @@ pub(crate) trait Fill: Send + Sync {
 
     /// Asks to hold `bytes` more of the answer in memory. After a refusal it is streamed.
     fn reserve(&self, bytes: usize) -> bool;
+
+    /// Asks to fetch one more page of a list. After a refusal the list is abandoned.
+    fn turn_page(&self) -> bool {
+        true
+    }
 }
 
 impl Call {

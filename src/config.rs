@@ -1,9 +1,11 @@
 //! The proxy's settings and their defaults.
 
 mod inventory;
+mod load;
 mod quota;
 mod secret;
 mod ttl;
+mod validate;
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
@@ -13,11 +15,15 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     inventory::*,
+    load::Override,
     quota::*,
     secret::Secret,
     ttl::{Rule, TtlConfig, TypeName},
 };
-use crate::{Cloud, Origin};
+use crate::{Cloud, Origin, StartError};
+
+/// The certificate of our own CA, in the state folder.
+pub(crate) const CA_FILE: &str = "ca.pem";
 
 /// Everything that can be set in a config file.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -113,6 +119,23 @@ impl Config {
         let of_cloud = || Origin { scheme: Scheme::HTTPS, authority: Authority::from_static(self.cloud.arm_host()) };
         self.upstream.clone().unwrap_or_else(of_cloud)
     }
+
+    /// `state_dir`, or else `armcache` in the user's XDG state folder.
+    pub fn state_folder(&self) -> Result<PathBuf, StartError> {
+        let of_user = || {
+            let given = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+            Some(given.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("armcache"))
+        };
+        let folder = self.state_dir.clone().or_else(of_user);
+        let folder =
+            folder.ok_or_else(|| StartError::new("state_dir", "must be set, since there is no home folder"))?;
+        std::path::absolute(folder).map_err(|error| StartError::new("state_dir", error))
+    }
+
+    /// Where the certificate of our own CA is, or will be.
+    pub fn ca_file(&self) -> Result<PathBuf, StartError> {
+        Ok(self.state_folder()?.join(CA_FILE))
+    }
 }
 
 /// The `[cache]` section.
@@ -155,10 +178,10 @@ pub struct Limits {
     pub connections: usize,
     /// Further requests that would have to wait for ARM get 503.
     pub waiters: usize,
-    /// How long a caller may stay silent, or leave an answer unread.
+    /// A connection on which nothing was sent for this long is closed, within twice the time.
     #[serde(with = "humantime_serde")]
     pub idle_timeout: Duration,
-    /// How long a caller may take over a TLS handshake, a request's head or its body.
+    /// How long a caller may take over a TLS handshake, its first request's head or a body.
     #[serde(with = "humantime_serde")]
     pub request_timeout: Duration,
     /// How long a read may take, waits and retries included. Clients give up at 60 s.
@@ -210,11 +233,23 @@ impl Default for LogConfig {
 }
 
 /// How a log line is written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(try_from = "String", rename_all = "lowercase")]
 pub enum LogFormat {
     /// For people.
     Text,
     /// One JSON object a line.
     Json,
+}
+
+impl TryFrom<String> for LogFormat {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        match name.trim().to_ascii_lowercase().as_str() {
+            "text" => Ok(Self::Text),
+            "json" => Ok(Self::Json),
+            _ => Err(format!("unknown log format {name:?}, expected text or json")),
+        }
+    }
 }

@@ -36,10 +36,8 @@ pub(crate) enum Failure {
 }
 
 impl Failure {
-    /// Names every cause: hyper's outermost error says little.
     pub(crate) fn upstream(error: &(dyn Error + 'static)) -> Self {
-        let causes = std::iter::successors(Some(error), |&error| error.source());
-        Self::Upstream(causes.map(ToString::to_string).collect::<Vec<_>>().join(": ").into())
+        Self::Upstream(causes(error).into())
     }
 
     pub(crate) fn status_and_code(&self) -> (StatusCode, &'static str) {
@@ -83,4 +81,10 @@ pub(crate) fn error_response(status: StatusCode, code: &str, message: &str) -> R
 /// Rounded up, so that a caller who obeys does not come back early.
 fn whole_seconds(wait: Duration) -> u64 {
     wait.as_secs().saturating_add((wait.subsec_nanos() > 0).into()).max(1)
+}
+
+/// Names every cause: hyper's outermost error says little.
+pub(crate) fn causes(error: &(dyn Error + 'static)) -> String {
+    let causes = std::iter::successors(Some(error), |&error| error.source());
+    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

@@ -6,6 +6,7 @@ mod arm;
 mod body;
 mod budget;
 mod call;
+pub mod cli;
 pub mod config;
 mod eventual;
 mod failure;
@@ -14,6 +15,7 @@ mod layer;
 mod metrics;
 mod outcome;
 mod proxy;
+mod server;
 mod start_error;
 mod store;
 mod text_file;
@@ -25,6 +27,7 @@ pub use self::{
     body::Body,
     config::Config,
     proxy::Proxy,
+    server::Server,
     start_error::StartError,
     upstream::Transport,
 };

@@ -1,6 +1,7 @@
 //! The end of the stack: sends a call to ARM.
 
 pub(crate) mod client;
+mod verifier;
 
 use std::{sync::Arc, time::Duration};
 

@@ -10,19 +10,24 @@ use hyper_util::{
             Client,
             connect::{HttpConnector, proxy::Tunnel},
         },
-        proxy::matcher::Matcher,
+        proxy::matcher::{Intercept, Matcher},
     },
     rt::{TokioExecutor, TokioIo, TokioTimer},
 };
 use rustls::{
     ClientConfig, RootCertStore,
+    client::WebPkiServerVerifier,
+    crypto::aws_lc_rs::default_provider,
     pki_types::{CertificateDer, pem::PemObject},
 };
 use tokio::net::TcpStream;
 use tower::{BoxError, ServiceExt, service_fn};
 
-use super::Transport;
+use super::{Transport, verifier::LoopAware};
 use crate::{Config, Origin, StartError};
+
+/// How the subject of our own CA starts.
+pub(crate) const OWN_CA_NAME: &str = "armcache CA";
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Under the four minutes after which Azure's load balancers drop a silent flow.
@@ -45,9 +50,13 @@ impl Dialer {
         Self { direct, proxies: Arc::new(Matcher::from_env()) }
     }
 
-    pub(crate) async fn dial(self, destination: Uri) -> Result<TokioIo<TcpStream>, BoxError> {
+    pub(crate) fn proxy_for(&self, destination: &Uri) -> Option<Intercept> {
         // Plain HTTP is for loopback only, and its tokens must not cross a network.
-        let proxy = self.proxies.intercept(&destination).filter(|_| destination.scheme_str() == Some("https"));
+        self.proxies.intercept(destination).filter(|_| destination.scheme_str() == Some("https"))
+    }
+
+    pub(crate) async fn dial(self, destination: Uri) -> Result<TokioIo<TcpStream>, BoxError> {
+        let proxy = self.proxy_for(&destination);
         let connect = async {
             let Some(proxy) = proxy else { return Ok(self.direct.oneshot(destination).await?) };
             let mut tunnel = Tunnel::new(proxy.uri().clone(), self.direct);
@@ -62,7 +71,12 @@ impl Dialer {
 
 /// HTTP/1.1 only, so that one stalled connection holds up one call.
 pub(crate) fn transport(config: &Config) -> Result<Transport, StartError> {
-    let tls = tls_config(&config.upstream_origin(), config.upstream_ca.as_deref())?;
+    let roots = roots(&config.upstream_origin(), config.upstream_ca.as_deref())?;
+    let mut tls = client_with(roots.clone())?;
+    // There are no roots only if the upstream is plain HTTP.
+    if let Ok(verifier) = WebPkiServerVerifier::builder_with_provider(roots, Arc::new(default_provider())).build() {
+        tls.dangerous().set_certificate_verifier(Arc::new(LoopAware(verifier)));
+    }
     let dialer = Dialer::from_env();
     let tcp = service_fn(move |destination| Box::pin(dialer.clone().dial(destination)));
     let connector =
@@ -75,13 +89,23 @@ pub(crate) fn transport(config: &Config) -> Result<Transport, StartError> {
     Ok(Transport::new(client, config.limits.read_timeout))
 }
 
-/// Trusts the system's roots, and those in `extra_roots`.
+/// A client that trusts the system's roots, and those in `extra_roots`.
 pub(crate) fn tls_config(origin: &Origin, extra_roots: Option<&Path>) -> Result<ClientConfig, StartError> {
+    client_with(roots(origin, extra_roots)?)
+}
+
+fn client_with(roots: Arc<RootCertStore>) -> Result<ClientConfig, StartError> {
+    let builder =
+        ClientConfig::builder_with_provider(Arc::new(default_provider())).with_safe_default_protocol_versions();
+    Ok(builder.map_err(|error| StartError::new("TLS", error))?.with_root_certificates(roots).with_no_client_auth())
+}
+
+fn roots(origin: &Origin, extra: Option<&Path>) -> Result<Arc<RootCertStore>, StartError> {
     let mut roots = RootCertStore::empty();
     if origin.is_tls() {
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     }
-    if let Some(path) = extra_roots {
+    if let Some(path) = extra {
         for certificate in read_certificates(path)? {
             roots.add(certificate).map_err(|error| StartError::new(path.display(), error))?;
         }
@@ -92,9 +116,7 @@ pub(crate) fn tls_config(origin: &Origin, extra_roots: Option<&Path>) -> Result<
             "no root certificates to check it with; install the system's, or give a CA file",
         ));
     }
-    let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
-    let builder = builder.with_safe_default_protocol_versions().map_err(|error| StartError::new("TLS", error))?;
-    Ok(builder.with_root_certificates(roots).with_no_client_auth())
+    Ok(Arc::new(roots))
 }
 
 /// Every certificate in a PEM file, at least one.

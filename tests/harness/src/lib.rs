@@ -2,8 +2,10 @@
 
 mod caller;
 mod metrics;
+mod process;
 mod simulated;
 
 pub use caller::{Caller, PROXY_ORIGIN, Reply};
 pub use metrics::metric;
+pub use process::{Process, command};
 pub use simulated::proxy_before;

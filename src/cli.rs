@@ -1,0 +1,84 @@
+//! The command line.
+
+mod connect;
+mod doctor;
+mod inventory;
+mod remote;
+mod serve;
+mod settings;
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use clap::Parser;
+use tokio::runtime;
+use tower::BoxError;
+
+use self::settings::Settings;
+use crate::Server;
+
+/// A caching proxy for Azure Resource Manager.
+#[derive(Parser)]
+#[command(name = "armcache", version)]
+enum Command {
+    /// Run the proxy
+    Serve(Settings),
+    /// Check the settings, and print what is in effect
+    CheckConfig(Settings),
+    /// Print the settings that point a client at the proxy
+    Connect(connect::Args),
+    /// Check a running proxy as a client would
+    Doctor(doctor::Args),
+    /// List the node groups of a resource group
+    Groups(inventory::GroupsArgs),
+    /// Show the VM behind a node
+    Node(inventory::NodeArgs),
+}
+
+/// Runs the command in the process's arguments.
+pub fn main() -> ExitCode {
+    match run(Command::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader of our output has all that it wants, as `head` does.
+        Err(error)
+            if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("armcache: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<(), BoxError> {
+    // On one core, work stealing is all cost.
+    let has_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
+    let mut builder =
+        if has_one_core { runtime::Builder::new_current_thread() } else { runtime::Builder::new_multi_thread() };
+    let runtime = builder.enable_all().build()?;
+    let result = runtime.block_on(async {
+        match command {
+            Command::Serve(settings) => serve::run(&settings.load()?).await,
+            Command::CheckConfig(settings) => check_config(&settings),
+            Command::Connect(args) => connect::run(&args),
+            Command::Doctor(args) => doctor::run(&args).await,
+            Command::Groups(args) => inventory::groups(&args).await,
+            Command::Node(args) => inventory::node(&args).await,
+        }
+    });
+    // A DNS lookup that hangs must not keep the process alive.
+    runtime.shutdown_background();
+    result
+}
+
+fn check_config(settings: &Settings) -> Result<(), BoxError> {
+    let mut config = settings.load()?;
+    Server::check(&config)?;
+    config.upstream = Some(config.upstream_origin());
+    config.state_dir = config.state_folder().ok();
+    Ok(io::stdout().write_all(toml::to_string(&config)?.as_bytes())?)
+}

@@ -1,0 +1,116 @@
+//! Builds a config from a file, then the environment, then flags.
+
+use std::path::Path;
+
+use serde_json::Value as Shape;
+use toml::{Table, Value};
+
+use crate::{Config, StartError, text_file};
+
+const PREFIX: &str = "ARMCACHE_";
+
+/// One setting from outside the file.
+#[derive(Debug)]
+pub struct Override {
+    /// The variable or flag, for errors.
+    place: String,
+    /// Such as `ttl.compute`.
+    key: String,
+    text: String,
+}
+
+impl Override {
+    /// `key` is dotted, such as `cache.max_size`. `ttl` alone sets the compute and network classes.
+    pub fn new(place: impl Into<String>, key: impl Into<String>, text: impl Into<String>) -> Self {
+        Self { place: place.into(), key: key.into(), text: text.into() }
+    }
+
+    /// The settings among `variables`: `ARMCACHE_LISTEN`, `ARMCACHE_CACHE__MAX_SIZE` and so on.
+    ///
+    /// Other top-level names are skipped, since Kubernetes sets `ARMCACHE_PORT` and more for a Service.
+    pub fn from_variables(variables: impl IntoIterator<Item = (String, String)>) -> Vec<Self> {
+        let shape = default_shape();
+        let setting = |(name, text): (String, String)| {
+            let key = name.strip_prefix(PREFIX)?.to_ascii_lowercase().replace("__", ".");
+            (!text.is_empty() && (key.contains('.') || shape.get(&key).is_some())).then(|| Self::new(name, key, text))
+        };
+        let mut overrides: Vec<_> = variables.into_iter().filter_map(setting).collect();
+        // `ttl` before `ttl.compute`, so that the narrower one wins.
+        overrides.sort_by(|a, b| a.key.cmp(&b.key));
+        overrides
+    }
+
+    fn apply(&self, settings: &mut Table, shape: &Shape) -> Result<(), String> {
+        let keys = if self.key == "ttl" { vec!["ttl.compute", "ttl.network"] } else { vec![self.key.as_str()] };
+        for key in keys {
+            let mut table = &mut *settings;
+            let (sections, name) = key.rsplit_once('.').unwrap_or(("", key));
+            for section in sections.split_terminator('.') {
+                let section = table.entry(section).or_insert_with(|| Table::new().into());
+                table = section.as_table_mut().ok_or("is not a setting")?;
+            }
+            table.insert(name.into(), self.typed_like(key.split('.').fold(shape, |shape, name| &shape[name]))?);
+        }
+        settings.clone().try_into::<Config>().map(drop).map_err(|error| error.message().to_owned())
+    }
+
+    fn typed_like(&self, default: &Shape) -> Result<Value, String> {
+        let text = self.text.trim();
+        let as_toml = || text.parse::<Value>().map_err(|error| error.message().to_owned());
+        match default {
+            Shape::Bool(_) => match text.to_ascii_lowercase().as_str() {
+                "true" | "1" | "yes" | "on" => Ok(true.into()),
+                "false" | "0" | "no" | "off" => Ok(false.into()),
+                _ => Err("expected true or false".into()),
+            },
+            Shape::Array(_) if !text.starts_with('[') => {
+                Ok(text.split_terminator(',').map(str::trim).collect::<Vec<_>>().into())
+            }
+            Shape::Number(_) => as_toml().map_err(|_| "expected a number".into()),
+            Shape::Array(_) | Shape::Object(_) => as_toml(),
+            Shape::String(_) | Shape::Null => Ok(text.into()),
+        }
+    }
+}
+
+impl Config {
+    /// Reads `file`, applies `overrides` in order, and checks the result.
+    pub fn load(file: Option<&Path>, overrides: &[Override]) -> Result<Self, StartError> {
+        let mut settings = file.map(read_settings).transpose()?.unwrap_or_default();
+        let shape = default_shape();
+        for setting in overrides {
+            setting.apply(&mut settings, &shape).map_err(|cause| StartError::new(&setting.place, cause))?;
+        }
+        let config: Self = settings.try_into().map_err(|error| StartError::new("config", error.message()))?;
+        config.validate()?;
+        Ok(config)
+    }
+}
+
+/// Every key with its default, which tells how to read a variable's text.
+fn default_shape() -> Shape {
+    serde_json::to_value(Config::default()).unwrap_or_default()
+}
+
+fn read_settings(file: &Path) -> Result<Table, StartError> {
+    let text = text_file::read(file)?;
+    // Never the line itself, as toml would print it: it may hold a password.
+    let locate = |error: toml::de::Error| {
+        let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
+        let key = before.rsplit('\n').next().and_then(|line| line.split_once('='));
+        let key = key.map(|(key, _)| format!(", at `{}`", key.trim().escape_debug())).unwrap_or_default();
+        StartError::new(
+            format!("{}, line {}{key}", file.display(), before.matches('\n').count() + 1),
+            error.message().trim(),
+        )
+    };
+    toml::from_str::<Config>(&text).map_err(locate)?;
+    let mut settings: Table = toml::from_str(&text).map_err(locate)?;
+    for key in ["upstream_ca", "tls_cert", "tls_key", "state_dir"] {
+        if let Some(Value::String(path)) = settings.get_mut(key) {
+            let from_home = path.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+            *path = from_home.unwrap_or_else(|| file.with_file_name("").join(&path)).to_string_lossy().into_owned();
+        }
+    }
+    Ok(settings)
+}
