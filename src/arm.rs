@@ -14,6 +14,7 @@ pub(crate) mod origin;
 pub(crate) mod page;
 pub(crate) mod path;
 pub(crate) mod query;
+pub(crate) mod quota;
 pub(crate) mod route;
 pub(crate) mod stamp;
 pub(crate) mod types;

@@ -1,0 +1,187 @@
+//! Our estimate of one of ARM's token buckets.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::queue::{Lane, Queue};
+
+/// How long to sleep when only an answer can make room. The answer ends the sleep early.
+const UNTIL_AN_ANSWER: Duration = Duration::from_secs(1);
+/// With other replicas about, a level that is older says little.
+const FRESH_NEWS: Duration = Duration::from_secs(1);
+/// How many urgent reads may pass a queue before it gets a turn.
+const MAX_OVERTAKES: u32 = 8;
+
+#[derive(Clone, Copy)]
+pub(super) struct Shape {
+    pub(super) capacity: f64,
+    pub(super) per_second: f64,
+    /// The share of the capacity that ordinary reads leave.
+    pub(super) reserve: f64,
+    /// The share that urgent reads leave.
+    pub(super) last_reserve: f64,
+    pub(super) replicas: f64,
+    /// False until ARM has reported a provider's bucket, which may not exist as documented.
+    pub(super) is_charged: bool,
+}
+
+pub(super) struct Bucket {
+    shape: Shape,
+    /// What ARM would have left, had none of the calls in flight reached it.
+    level: f64,
+    refilled: Instant,
+    /// Calls that hold a token and have no answer yet.
+    in_flight: u32,
+    /// How far `level` is too high if ARM's reports did not yet count the calls in flight.
+    doubt: f64,
+    /// All the calls ever charged.
+    pub(super) completed: u64,
+    answered: Option<Instant>,
+    overtakes: u32,
+    /// Set for as long as a task serves it.
+    pub(super) queue: Option<Box<Queue>>,
+}
+
+/// ARM's word on a bucket.
+#[derive(Clone, Copy)]
+pub(super) struct Report {
+    pub(super) left: u32,
+    /// [`Bucket::completed`] when the call left.
+    pub(super) completed_before: u64,
+}
+
+impl Bucket {
+    pub(super) fn new(shape: Shape, now: Instant) -> Self {
+        Self {
+            shape,
+            level: shape.capacity,
+            refilled: now,
+            in_flight: 0,
+            doubt: 0.0,
+            completed: 0,
+            answered: None,
+            overtakes: 0,
+            queue: None,
+        }
+    }
+
+    pub(super) fn refill(&mut self, now: Instant) {
+        let gained = now.saturating_duration_since(self.refilled).as_secs_f64() * self.shape.per_second;
+        self.level = (self.level + gained).min(self.shape.capacity);
+        self.refilled = self.refilled.max(now);
+    }
+
+    /// Whether a new bucket would do as well.
+    pub(super) fn is_idle(&self) -> bool {
+        self.in_flight == 0 && self.queue.is_none() && self.level >= self.shape.capacity
+    }
+
+    fn floor(&self, is_urgent: bool) -> f64 {
+        (self.shape.capacity * if is_urgent { self.shape.last_reserve } else { self.shape.reserve }).floor()
+    }
+
+    /// How long until one more call fits; `None` if it does now.
+    fn shortfall(&self, is_urgent: bool) -> Option<Duration> {
+        // Each other replica is taken to have as many calls in flight as this one.
+        let in_flight = f64::from(self.in_flight) * self.shape.replicas;
+        let is_blind =
+            self.shape.replicas > 1.0 && self.answered.is_none_or(|answered| answered + FRESH_NEWS < self.refilled);
+        if is_blind && in_flight > self.floor(false) {
+            return Some(UNTIL_AN_ANSWER);
+        }
+        let needed = 1.0 + self.floor(is_urgent) + in_flight + self.doubt;
+        (needed > self.level)
+            .then(|| if needed > self.shape.capacity { UNTIL_AN_ANSWER } else { self.time_to_reach(needed) })
+    }
+
+    fn time_to_reach(&self, level: f64) -> Duration {
+        let millis = ((level - self.level) / self.shape.per_second * 1000.0).ceil();
+        Duration::from_millis(millis as u64)
+    }
+
+    fn waiting(&self) -> Option<&Queue> {
+        self.queue.as_deref().filter(|queue| !queue.is_empty())
+    }
+
+    /// Whether urgent reads are so many that the queue shares the reserve with them, lest it starve.
+    fn is_reserve_shared(&self) -> bool {
+        self.waiting().is_some_and(|queue| queue.holds_urgent() || self.overtakes >= MAX_OVERTAKES)
+    }
+
+    pub(super) fn has_room(&self, is_urgent: bool) -> bool {
+        let may_pass = self.waiting().is_none() || is_urgent && !self.is_reserve_shared();
+        may_pass && self.shortfall(is_urgent).is_none()
+    }
+
+    /// Takes a token past the queue, whether or not there is room.
+    pub(super) fn take(&mut self) {
+        self.in_flight += 1;
+        if self.waiting().is_some() {
+            self.overtakes += 1;
+            self.wake();
+        }
+    }
+
+    /// How long the next read of `lane` is likely to wait.
+    pub(super) fn forecast(&self, lane: Lane) -> Duration {
+        if !self.shape.is_charged {
+            return Duration::ZERO;
+        }
+        let ahead = self.waiting().map_or(0, |queue| queue.ahead_of(lane)) as f64;
+        let floor = self.floor(lane.is_urgent || self.is_reserve_shared());
+        self.time_to_reach(1.0 + floor + f64::from(self.in_flight) + ahead)
+    }
+
+    /// Lets waiting reads go, and gives the time until the next can. Drops a queue that is empty.
+    pub(super) fn serve(&mut self) -> Option<Duration> {
+        while self.waiting().is_some() {
+            if let Some(wait) = self.shortfall(self.is_reserve_shared()) {
+                return Some(wait.max(Duration::from_millis(1)));
+            }
+            self.queue.as_mut()?.serve_first();
+            self.in_flight += 1;
+            self.overtakes = 0;
+        }
+        self.queue = None;
+        None
+    }
+
+    /// Ends a call that cost nothing.
+    pub(super) fn refund(&mut self) {
+        self.in_flight -= 1;
+        let unexplained = (self.doubt - f64::from(self.in_flight)).max(0.0);
+        self.level -= unexplained;
+        self.doubt -= unexplained;
+        self.wake();
+    }
+
+    /// Ends a call that ARM counted.
+    pub(super) fn charge(&mut self, report: Option<Report>) {
+        self.in_flight -= 1;
+        let in_flight = f64::from(self.in_flight);
+        self.shape.is_charged |= report.is_some();
+        if self.shape.is_charged {
+            // Polls are never held, but a call that finds the bucket empty takes nothing from it.
+            self.level = (self.level - 1.0).max(0.0);
+        }
+        if let Some(Report { left, completed_before }) = report {
+            let left = f64::from(left);
+            self.shape.capacity = self.shape.capacity.max(left + 1.0);
+            // ARM may have counted this call before those answered since it left, or after those in flight.
+            let answered_since = self.completed.saturating_sub(completed_before) as f64;
+            self.level = self.level.clamp(left - answered_since, left + in_flight);
+            self.doubt = self.doubt.max(self.level - left);
+        }
+        self.doubt = self.doubt.min(in_flight);
+        self.completed += 1;
+        self.answered = Some(self.refilled);
+        self.wake();
+    }
+
+    pub(super) fn wake(&self) {
+        if let Some(queue) = &self.queue {
+            queue.changed.notify_one();
+        }
+    }
+}

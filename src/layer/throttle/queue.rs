@@ -1,0 +1,103 @@
+//! The reads that wait for one bucket, served lane by lane in turn.
+
+use std::{
+    collections::{BTreeMap, hash_map},
+    sync::Arc,
+};
+
+use ahash::AHashMap;
+use tokio::sync::{Notify, oneshot};
+
+use crate::{ClientFamily, arm::digest::Digest};
+
+/// Reads that take their turns as one caller.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Lane {
+    /// `None` for all unproven tokens together, since anyone can make up more of them.
+    /// Controllers on one managed identity may hold the same token, so their family counts too.
+    pub(super) caller: Option<(Digest, u8)>,
+    pub(super) is_urgent: bool,
+}
+
+impl Lane {
+    pub(super) fn new(token: Digest, client: ClientFamily, is_urgent: bool) -> Self {
+        Self { caller: Some((token, client as u8)), is_urgent }
+    }
+}
+
+/// A place in a queue. Each lane has at most one in each round.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Place {
+    round: u64,
+    arrival: u64,
+}
+
+/// Holds no more reads than `limits.waiters` lets in.
+#[derive(Default)]
+pub(super) struct Queue {
+    waiters: BTreeMap<Place, (Lane, oneshot::Sender<()>)>,
+    lanes: AHashMap<Lane, Backlog>,
+    round: u64,
+    arrivals: u64,
+    urgent: usize,
+    /// Wakes the task that serves this queue.
+    pub(super) changed: Arc<Notify>,
+}
+
+struct Backlog {
+    last_round: u64,
+    length: usize,
+}
+
+impl Queue {
+    pub(super) fn is_empty(&self) -> bool {
+        self.waiters.is_empty()
+    }
+
+    pub(super) fn holds_urgent(&self) -> bool {
+        self.urgent > 0
+    }
+
+    /// How many reads would be served before the next of `lane`.
+    pub(super) fn ahead_of(&self, lane: Lane) -> usize {
+        self.waiters.range(..self.next_place(lane)).count()
+    }
+
+    fn next_place(&self, lane: Lane) -> Place {
+        let last_round = self.lanes.get(&lane).map_or(0, |backlog| backlog.last_round);
+        Place { round: last_round.max(self.round) + 1, arrival: self.arrivals }
+    }
+
+    pub(super) fn join(&mut self, lane: Lane) -> (Place, oneshot::Receiver<()>) {
+        let place = self.next_place(lane);
+        let (sender, turn) = oneshot::channel();
+        let backlog = self.lanes.entry(lane).or_insert(Backlog { last_round: 0, length: 0 });
+        *backlog = Backlog { last_round: place.round, length: backlog.length + 1 };
+        self.waiters.insert(place, (lane, sender));
+        self.arrivals += 1;
+        self.urgent += usize::from(lane.is_urgent);
+        (place, turn)
+    }
+
+    pub(super) fn serve_first(&mut self) {
+        let Some((&place, _)) = self.waiters.first_key_value() else { return };
+        self.round = place.round;
+        if let Some(sender) = self.leave(place) {
+            // A read that has stopped listening finds its place gone, and gives the token back.
+            let _ = sender.send(());
+        }
+    }
+
+    /// `None` if the place has been served.
+    pub(super) fn leave(&mut self, place: Place) -> Option<oneshot::Sender<()>> {
+        let (lane, sender) = self.waiters.remove(&place)?;
+        self.urgent -= usize::from(lane.is_urgent);
+        if let hash_map::Entry::Occupied(mut backlog) = self.lanes.entry(lane) {
+            backlog.get_mut().length -= 1;
+            if backlog.get().length == 0 {
+                backlog.remove();
+            }
+        }
+        Some(sender)
+    }
+}
