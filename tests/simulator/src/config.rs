@@ -34,6 +34,8 @@ pub struct Config {
     pub sku_list_bytes: usize,
     /// How many of the latest requests the log keeps.
     pub log_capacity: usize,
+    /// Keeps the bodies of answers in the log too.
+    pub log_bodies: bool,
 }
 
 impl Default for Config {
@@ -53,6 +55,7 @@ impl Default for Config {
             reuse_instance_ids: false,
             sku_list_bytes: 0,
             log_capacity: 10_000,
+            log_bodies: false,
         }
     }
 }

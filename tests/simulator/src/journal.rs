@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use bytes::Bytes;
 use serde::Serialize;
 use tokio::time::Instant;
 
-use crate::{CallKind, Simulator, call::Call};
+use crate::{CallKind, Simulator, call::Call, reply::Reply};
 
 /// Totals since the start or the last reset. Logins and `/_simulator/` requests are left out.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -60,6 +61,15 @@ pub struct LoggedRequest {
     pub headers: BTreeMap<String, String>,
     /// The answer's status, once there is one.
     pub status: Option<u16>,
+    /// The answer's body, with [`log_bodies`](crate::Config::log_bodies).
+    #[serde(skip)]
+    pub body: Bytes,
+    /// The simulator's revision when the request met the state, if it did.
+    #[serde(skip)]
+    pub revision: Option<u64>,
+    /// Once it is answered or reset: the sequence number of the first request to arrive after that.
+    #[serde(skip)]
+    pub ended_before: Option<u64>,
 }
 
 #[derive(Default)]
@@ -99,15 +109,25 @@ impl Journal {
             principal,
             headers: headers.collect(),
             status: None,
+            body: Bytes::new(),
+            revision: None,
+            ended_before: None,
         });
         self.log.drain(..self.log.len().saturating_sub(capacity));
         sequence
     }
 
-    pub(crate) fn answered(&mut self, sequence: u64, status: u16) {
-        *self.counters.by_status.entry(status).or_default() += 1;
+    /// `reply` is `None` for a reset.
+    pub(crate) fn ended(&mut self, sequence: u64, revision: Option<u64>, reply: Option<&Reply>, keeps_body: bool) {
+        if let Some(reply) = reply {
+            *self.counters.by_status.entry(reply.status).or_default() += 1;
+        }
         if let Ok(index) = self.log.binary_search_by_key(&sequence, |request| request.sequence) {
-            self.log[index].status = Some(status);
+            let request = &mut self.log[index];
+            request.status = reply.map(|reply| reply.status);
+            request.body = reply.filter(|_| keeps_body).map(|reply| reply.body.clone()).unwrap_or_default();
+            request.revision = revision;
+            request.ended_before = Some(self.next_sequence);
         }
     }
 }

@@ -48,10 +48,8 @@ impl Simulator {
 
         let Arrival { sequence, fault, waits: (before, after), gzip } = self.lock().arrive(&call);
         sleep(before).await;
-        let real = fault
-            .as_ref()
-            .is_none_or(Fault::lets_through)
-            .then(|| self.lock().answer(&call).unwrap_or_else(|error| error));
+        let meet = |state: &mut State| (state.answer(&call).unwrap_or_else(|error| error), state.world.store.revision);
+        let (real, revision) = fault.as_ref().is_none_or(Fault::lets_through).then(|| meet(&mut self.lock())).unzip();
         sleep(after).await;
         match fault {
             Some(Fault::Hang) => pending().await,
@@ -64,8 +62,11 @@ impl Simulator {
             Some(fault) => fault.reply(&call).or(real),
             None => real,
         };
+        {
+            let State { journal, world, .. } = &mut *self.lock();
+            journal.ended(sequence, revision, reply.as_ref(), world.config.log_bodies);
+        }
         let reply = reply.ok_or_else(wire::reset)?;
-        self.lock().journal.answered(sequence, reply.status);
         wire::response(with_usual_headers(reply, &call, sequence), gzip, fault.as_ref())
     }
 }
