@@ -5,6 +5,7 @@
 pub(crate) mod entry;
 pub(crate) mod local;
 pub(crate) mod offload;
+mod shared;
 pub(crate) mod tombstones;
 
 use std::{sync::Arc, time::Duration};
@@ -33,13 +34,22 @@ pub(crate) const SETTLING: Duration = Duration::from_secs(30);
 pub(crate) const GUARD_WINDOW: Duration = Duration::from_secs(60);
 
 /// The store that the config asks for.
-pub(crate) async fn open(config: &Config, _metrics: &Metrics) -> Result<Arc<dyn Store>, StartError> {
-    Ok(Arc::new(local::LocalStore::new(config.cache.max_size.as_u64())))
+pub(crate) async fn open(config: &Config, metrics: &Metrics) -> Result<Arc<dyn Store>, StartError> {
+    Ok(match &config.redis {
+        Some(url) => Arc::new(shared::SharedStore::open(url, config, metrics).await?),
+        None => Arc::new(local::LocalStore::new(config.cache.max_size.as_u64())),
+    })
 }
 
 pub(crate) trait Store: Send + Sync {
     /// The state of each source of a read.
     fn look(&self, principal: Principal, route: &Arc<Route>) -> Eventual<Look>;
+
+    /// A look for a reader who will be served an answer younger than `max_age`, if there is one.
+    /// A remote store records that answer's etag on the same trip, ahead of [`Self::note_etag`].
+    fn look_to_serve(&self, principal: Principal, route: &Arc<Route>, _max_age: Duration) -> Eventual<Look> {
+        self.look(principal, route)
+    }
 
     /// Notes that a fetch of `route` is leaving now.
     fn begin(&self, principal: Principal, route: &Arc<Route>) -> Eventual<Start>;

@@ -1,0 +1,163 @@
+//! The store that replicas share, on Valkey or Redis.
+
+mod codec;
+mod copies;
+mod entries;
+mod etags;
+mod lease;
+mod link;
+mod names;
+mod script;
+
+use std::{sync::Arc, time::Duration};
+
+use http::HeaderValue;
+use redis::{FromRedisValue, ScriptInvocation};
+
+use self::{
+    copies::Copies,
+    entries::blind_look,
+    etags::RecentEtags,
+    lease::{Referrals, without_lease},
+    link::Link,
+    script::millis,
+};
+use super::{EntrySummary, Key, Lease, Look, Start, Store, Version, entry::Entry};
+use crate::{
+    Config, StartError,
+    arm::{claims::Principal, digest::Digest, route::Route, stamp::Stamp},
+    config::{Secret, TtlConfig},
+    eventual::Eventual,
+    metrics::Metrics,
+};
+
+pub(crate) struct SharedStore(Arc<Replica>);
+
+/// This process's side of the store.
+struct Replica {
+    link: Arc<Link>,
+    copies: Copies,
+    etags: RecentEtags,
+    referrals: Referrals,
+    upstream: Digest,
+    ttl: TtlConfig,
+    max_entry_bytes: usize,
+}
+
+impl SharedStore {
+    /// Fails only for a malformed URL. A store that is down is tried again in the background.
+    pub(crate) async fn open(url: &Secret, config: &Config, metrics: &Metrics) -> Result<Self, StartError> {
+        Ok(Self(Arc::new(Replica {
+            link: Link::open(url, metrics).await?,
+            copies: Copies::new(config.cache.max_size.as_u64()),
+            etags: RecentEtags::new(),
+            referrals: Referrals::new(),
+            upstream: Digest::of(&[config.upstream_origin().to_string()]),
+            ttl: config.ttl.clone(),
+            max_entry_bytes: usize::try_from(config.cache.max_entry_size.as_u64()).unwrap_or(usize::MAX),
+        })))
+    }
+}
+
+impl Replica {
+    /// Runs a script. `read` gets `None` if the store is down.
+    fn send<Reply: FromRedisValue + Send, T: Send + 'static>(
+        self: &Arc<Self>,
+        call: ScriptInvocation<'static>,
+        read: impl FnOnce(Option<Reply>) -> T + Send + 'static,
+    ) -> Eventual<T> {
+        let link = self.link.clone();
+        Eventual::later(async move { read(link.run(&call).await) })
+    }
+
+    /// Closes gates for at least `wait`, and gives those that were closed already.
+    fn gates(self: &Arc<Self>, gates: Vec<Digest>, wait: Duration) -> Eventual<Vec<(Digest, Duration)>> {
+        let mut call = script::call(&script::GATES);
+        call.key(gates.iter().copied().map(names::gate).collect::<Vec<_>>()).arg(millis(wait));
+        self.send(call, |waits: Option<Vec<u64>>| {
+            let waits = waits.into_iter().flatten().map(|wait| Duration::from_millis(wait).min(script::LONGEST));
+            gates.into_iter().zip(waits).filter(|(_, wait)| !wait.is_zero()).collect()
+        })
+    }
+}
+
+impl Store for SharedStore {
+    fn look(&self, principal: Principal, route: &Arc<Route>) -> Eventual<Look> {
+        self.look_to_serve(principal, route, Duration::ZERO)
+    }
+
+    fn look_to_serve(&self, principal: Principal, route: &Arc<Route>, max_age: Duration) -> Eventual<Look> {
+        if !self.0.link.is_up() {
+            return Eventual::Now(blind_look());
+        }
+        let (replica, route) = (self.0.clone(), route.clone());
+        Eventual::later(async move { replica.look(principal, &route, max_age).await.unwrap_or_else(blind_look) })
+    }
+
+    fn begin(&self, principal: Principal, route: &Arc<Route>) -> Eventual<Start> {
+        let (replica, route) = (self.0.clone(), route.clone());
+        Eventual::later(async move { replica.begin(principal, &route).await })
+    }
+
+    fn finish(&self, principal: Principal, route: &Arc<Route>, entry: Option<Arc<Entry>>) -> Eventual<()> {
+        let (replica, route) = (self.0.clone(), route.clone());
+        Eventual::later(async move { replica.finish(principal, route, entry).await })
+    }
+
+    fn bump(&self, stamps: Vec<Stamp>) -> Eventual<()> {
+        let link = self.0.link.clone();
+        Eventual::later(async move { link.bump(&stamps).await })
+    }
+
+    fn lease(&self, principal: Principal, route: &Arc<Route>) -> Eventual<Lease> {
+        let is_kept = route.kind.is_some_and(|kind| !self.0.ttl.of(kind).is_zero());
+        match route.read().filter(|_| is_kept) {
+            Some(read) => Eventual::later(self.0.clone().lease(Key(principal, read.own().url), route.clone())),
+            None => Eventual::Now(without_lease()),
+        }
+    }
+
+    fn count_miss(&self, list: Key, member: Digest, window: Duration, threshold: usize) -> Eventual<usize> {
+        // A list that cannot be kept would answer one reader for the price of all its pages.
+        if !self.0.link.is_up() {
+            return Eventual::Now(0);
+        }
+        let mut call = script::call(&script::COUNT_MISS);
+        call.key(names::miss_run(list)).key(names::lease(list));
+        call.arg(member.to_string()).arg(millis(window)).arg(threshold);
+        self.0.send(call, Option::unwrap_or_default)
+    }
+
+    fn note_etag(
+        &self,
+        principal: Principal,
+        route: &Arc<Route>,
+        served: Option<(&HeaderValue, Version)>,
+    ) -> Eventual<()> {
+        self.0.note_etag(Key(principal, route.id), served)
+    }
+
+    fn noted_etag(&self, principal: Principal, route: &Arc<Route>) -> Eventual<Option<HeaderValue>> {
+        self.0.noted_etag(Key(principal, route.id), route)
+    }
+
+    fn close_gate(&self, gate: Digest, wait: Duration) -> Eventual<()> {
+        self.0.gates(vec![gate], wait).then(&(), |(), _| Eventual::Now(()))
+    }
+
+    fn closed_gates(&self, gates: &[Digest]) -> Eventual<Vec<(Digest, Duration)>> {
+        self.0.gates(gates.to_vec(), Duration::ZERO)
+    }
+
+    fn entries(&self) -> Vec<EntrySummary> {
+        self.0.copies.summaries()
+    }
+
+    fn size(&self) -> (usize, u64) {
+        self.0.copies.size()
+    }
+
+    fn sweep(&self) {
+        self.0.copies.sweep();
+    }
+}

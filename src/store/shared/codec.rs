@@ -1,0 +1,115 @@
+//! An entry as the store holds it: a format byte, a checksum, a line of JSON and the body.
+
+use std::{io::Read, time::Duration};
+
+use bytes::Bytes;
+use flate2::read::GzDecoder;
+use http::{HeaderName, HeaderValue, Method, StatusCode};
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use crate::{
+    arm::{document::Document, route::Route},
+    store::{Start, Ticket, Version, entry::Entry, offload::offload},
+};
+
+/// Changes with the layout, or with the meaning of any field.
+const FORMAT: u8 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Head {
+    url: Box<str>,
+    status: u16,
+    headers: Vec<(String, String)>,
+    etag: Option<String>,
+    ticket: u64,
+    version: u64,
+    follows_write: bool,
+    life: Duration,
+    life_on_error: Duration,
+    length: usize,
+    /// False for a body too small to be worth it.
+    is_compressed: bool,
+}
+
+/// One moment on both clocks. `local` is no later than `store`, so ages err on the old side.
+#[derive(Clone, Copy)]
+pub(super) struct Clocks {
+    pub(super) local: Instant,
+    pub(super) store: Ticket,
+}
+
+/// `name` is the entry's key in the store. `None` if a header is not text.
+pub(super) fn encode(name: &str, entry: &Entry) -> Option<Vec<u8>> {
+    let text = |value: &HeaderValue| str::from_utf8(value.as_bytes()).ok().map(str::to_owned);
+    let headers = entry.headers.iter().map(|(name, value)| Some((name.to_string(), text(value)?)));
+    let head = Head {
+        url: entry.url.clone(),
+        status: entry.status.as_u16(),
+        headers: headers.collect::<Option<_>>()?,
+        etag: entry.document.etag.as_ref().and_then(text),
+        ticket: entry.start.ticket.0,
+        version: entry.start.version.0,
+        follows_write: entry.start.follows_write,
+        life: entry.life,
+        life_on_error: entry.life_on_error,
+        length: entry.body.len(),
+        is_compressed: entry.gzip.is_some(),
+    };
+    let rest = [&serde_json::to_vec(&head).ok()?[..], b"\n", entry.gzip.as_ref().unwrap_or(&entry.body)].concat();
+    Some([&[FORMAT][..], &checksum(name, &rest), &rest].concat())
+}
+
+/// `None` for anything but what [`encode`] gave for `name`, and for a body over `max_bytes`.
+pub(super) async fn decode(name: &str, value: Vec<u8>, clocks: Clocks, max_bytes: usize) -> Option<Entry> {
+    let (sum, rest) = value.strip_prefix(&[FORMAT])?.split_first_chunk()?;
+    if *sum != checksum(name, rest) {
+        return None;
+    }
+    let (head, payload) = rest.split_at(memchr::memchr(b'\n', rest)? + 1);
+    let head = serde_json::from_slice::<Head>(head).ok().filter(|head| head.length <= max_bytes)?;
+    let payload = Bytes::copy_from_slice(payload);
+    offload(head.length, move || rebuild(head, payload, clocks)).await
+}
+
+fn rebuild(head: Head, payload: Bytes, clocks: Clocks) -> Option<Entry> {
+    let (body, gzip) = if head.is_compressed { (inflate(&payload, head.length)?, Some(payload)) } else { (payload, None) };
+    let status = StatusCode::from_u16(head.status).ok()?;
+    let mut document = match status {
+        StatusCode::OK => Document::read(&Route::new(&Method::GET, &head.url, None), &body)?,
+        _ => Document::default(),
+    };
+    document.etag = head.etag.and_then(|etag| etag.try_into().ok());
+    document.sightings = Vec::new();
+    let header = |(name, value): (String, String)| Some((HeaderName::try_from(name).ok()?, value.try_into().ok()?));
+    let age = Duration::from_micros(clocks.store.0.saturating_sub(head.ticket));
+    Some(Entry {
+        url: head.url,
+        status,
+        headers: head.headers.into_iter().map(header).collect::<Option<_>>()?,
+        body,
+        gzip,
+        document,
+        start: Start {
+            ticket: Ticket(head.ticket),
+            version: Version(head.version),
+            sent: clocks.local.checked_sub(age)?,
+            follows_write: head.follows_write,
+        },
+        life: head.life,
+        life_on_error: head.life_on_error,
+        generation: Entry::next_generation(),
+    })
+}
+
+fn inflate(gzip: &[u8], length: usize) -> Option<Bytes> {
+    let mut body = vec![0; length];
+    GzDecoder::new(gzip).read_exact(&mut body).ok()?;
+    Some(body.into())
+}
+
+/// Covers the key too, so that a value that was moved to another principal's key is a miss.
+fn checksum(name: &str, rest: &[u8]) -> [u8; 8] {
+    xxh3_64_with_seed(rest, xxh3_64(name.as_bytes())).to_be_bytes()
+}

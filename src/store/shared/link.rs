@@ -1,0 +1,224 @@
+//! The connection to the store, and whether what the store says may be trusted.
+//!
+//! A replica serves hits only while a heartbeat sent within [`GRACE`] has been answered. So when
+//! the store stops, every replica stops serving within `GRACE`, and a writer that holds its
+//! response for that long is safe. Any failure ends the session. The next one starts by renewing
+//! the global stamp, which stands in for whatever was not delivered, and then serves nothing for
+//! `GRACE`, in which the other replicas do the same.
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use prometheus::{IntCounter, IntGauge};
+use redis::{
+    AsyncConnectionConfig, Client, ConnectionAddr, FromRedisValue, IntoConnectionInfo, RedisResult, ScriptInvocation,
+    aio::MultiplexedConnection, io::tcp::TcpSettings,
+};
+use tokio::{
+    sync::oneshot,
+    time::{Instant, sleep, sleep_until, timeout},
+};
+
+use super::{names, script};
+use crate::{StartError, arm::stamp::Stamp, config::Secret, metrics::Metrics};
+
+const HEARTBEAT: Duration = Duration::from_millis(500);
+const GRACE: Duration = HEARTBEAT.saturating_mul(2);
+/// For a command, and for connecting.
+const TIMEOUT: Duration = Duration::from_secs(1);
+/// Well within [`GRACE`], so that all replicas are back before the first of them serves.
+const RECONNECT: Duration = Duration::from_millis(100);
+
+pub(super) struct Link {
+    client: Client,
+    state: Mutex<State>,
+    up: IntGauge,
+    round_trips: IntCounter,
+    errors: IntCounter,
+}
+
+struct State {
+    session: Option<Session>,
+    /// When the last session ended.
+    down_since: Instant,
+    last_write: Option<Instant>,
+    /// Keeps an outage to one line in the log.
+    is_reported: bool,
+}
+
+struct Session {
+    connection: Arc<MultiplexedConnection>,
+    /// When hits may be served; `None` until the global stamp is renewed.
+    trusted: Option<std::ops::Range<Instant>>,
+}
+
+impl Link {
+    /// Returns once the store is in use, or has failed to answer.
+    pub(super) async fn open(url: &Secret, metrics: &Metrics) -> Result<Arc<Self>, StartError> {
+        let counter = |name, help| metrics.counters(name, help, &[]).with_label_values::<&str>(&[]);
+        let link = Arc::new(Self {
+            client: client(url)?,
+            state: Mutex::new(State { session: None, down_since: Instant::now(), last_write: None, is_reported: false }),
+            up: metrics.gauge("store_up", "1 while the shared store is in use, 0 while every read goes to ARM."),
+            round_trips: counter("store_round_trips_total", "Round trips to the shared store, less heartbeats."),
+            errors: counter("store_errors_total", "Failed commands, missed heartbeats and failed connections."),
+        });
+        let (started, has_started) = oneshot::channel();
+        tokio::spawn(keep_alive(Arc::downgrade(&link), started));
+        let _ = has_started.await;
+        Ok(link)
+    }
+
+    /// Whether a look that is sent now may be served from.
+    pub(super) fn is_up(&self) -> bool {
+        let state = self.state.lock();
+        let trusted = state.session.as_ref().and_then(|session| session.trusted.as_ref());
+        trusted.is_some_and(|trusted| trusted.contains(&Instant::now()))
+    }
+
+    /// `None` if the call was not delivered, or may not have been.
+    pub(super) async fn run<T: FromRedisValue>(&self, call: &ScriptInvocation<'_>) -> Option<T> {
+        let connection = self.connection()?;
+        self.round_trips.inc();
+        self.attempt(&connection, call.invoke_async(&mut (*connection).clone())).await
+    }
+
+    /// Returns once no replica that is in touch with the store can serve what the stamps covered.
+    pub(super) async fn bump(&self, stamps: &[Stamp]) {
+        self.state.lock().last_write = Some(Instant::now());
+        if self.run::<()>(&bump(stamps, Duration::ZERO)).await.is_none() {
+            sleep(GRACE).await;
+        }
+    }
+
+    /// Waits until the other replicas have noticed the outage too.
+    pub(super) async fn outlast_trust(&self) {
+        let down_since = self.state.lock().down_since;
+        sleep_until(down_since + GRACE).await;
+    }
+
+    fn connection(&self) -> Option<Arc<MultiplexedConnection>> {
+        self.state.lock().session.as_ref().map(|session| session.connection.clone())
+    }
+
+    async fn attempt<T>(
+        &self,
+        connection: &Arc<MultiplexedConnection>,
+        command: impl Future<Output = RedisResult<T>>,
+    ) -> Option<T> {
+        in_time(command).await.inspect_err(|cause| self.fail(Some(connection), cause)).ok()
+    }
+
+    /// Ends the session of `connection`. A later one has renewed the global stamp since.
+    fn fail(&self, connection: Option<&Arc<MultiplexedConnection>>, cause: &str) {
+        self.errors.inc();
+        let mut state = self.state.lock();
+        if state.session.take_if(|session| connection.is_some_and(|own| Arc::ptr_eq(own, &session.connection))).is_some()
+        {
+            state.down_since = Instant::now();
+            self.up.set(0);
+        }
+        if state.session.is_none() && !std::mem::replace(&mut state.is_reported, true) {
+            drop(state);
+            tracing::warn!(cause, "the shared store is down, so every read goes to ARM");
+        }
+    }
+
+    /// Starts a session, and gives the time from which it may serve.
+    async fn connect(&self) -> Option<Instant> {
+        let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+        let connect = async {
+            let mut connection = self.client.get_multiplexed_async_connection_with_config(&config).await?;
+            let mut loads = redis::pipe();
+            for script in script::ALL {
+                loads.load_script(script);
+            }
+            loads.exec_async(&mut connection).await.map(|()| Arc::new(connection))
+        };
+        let connection = in_time(connect).await.inspect_err(|cause| self.fail(None, cause)).ok()?;
+        // In use before the renewal is sent, so that no bump can fall between the two.
+        let last_write = {
+            let mut state = self.state.lock();
+            state.session = Some(Session { connection: connection.clone(), trusted: None });
+            state.last_write
+        };
+        let renewal = bump(&[Stamp::EVERYTHING], last_write.map_or(Duration::MAX, |written| written.elapsed()));
+        self.attempt::<()>(&connection, renewal.invoke_async(&mut (*connection).clone())).await?;
+        let settled = Instant::now() + GRACE;
+        self.state.lock().session.as_mut()?.trusted = Some(settled..settled);
+        Some(settled)
+    }
+
+    /// Extends the session's trust, unless that has run out.
+    async fn beat(&self) -> Option<()> {
+        let (connection, sent) = (self.connection()?, Instant::now());
+        let beat = script::HEARTBEAT.key(names::HEARTBEAT);
+        self.attempt::<()>(&connection, beat.invoke_async(&mut (*connection).clone())).await?;
+        let mut state = self.state.lock();
+        let trusted = state.session.as_mut()?.trusted.as_mut()?;
+        let now = Instant::now();
+        if now >= trusted.end {
+            drop(state);
+            self.fail(Some(&connection), "a heartbeat was missed");
+            return None;
+        }
+        trusted.end = trusted.end.max(sent + GRACE);
+        if trusted.contains(&now) && self.up.get() == 0 {
+            self.up.set(1);
+            state.is_reported = false;
+            drop(state);
+            tracing::info!("the shared store is in use");
+        }
+        Some(())
+    }
+}
+
+/// Runs until the link is dropped. Drops `started` when the first session serves or has failed.
+async fn keep_alive(link: Weak<Link>, started: oneshot::Sender<()>) {
+    let mut started = Some(started);
+    let mut next_beat = Instant::now();
+    while let Some(link) = link.upgrade() {
+        let now = Instant::now();
+        let is_alive = if link.connection().is_none() {
+            link.connect().await.inspect(|settled| next_beat = *settled - HEARTBEAT).is_some()
+        } else if now >= next_beat {
+            next_beat = now + HEARTBEAT;
+            link.beat().await.is_some()
+        } else {
+            true
+        };
+        if !is_alive || link.up.get() == 1 {
+            started.take();
+        }
+        drop(link);
+        let retry = Instant::now() + RECONNECT;
+        sleep_until(if is_alive { retry.min(next_beat) } else { retry }).await;
+    }
+}
+
+fn bump(stamps: &[Stamp], written_ago: Duration) -> ScriptInvocation<'static> {
+    let mut call = script::call(&script::BUMP);
+    call.key(names::stamps(stamps)).arg(script::micros(written_ago));
+    call
+}
+
+async fn in_time<T>(command: impl Future<Output = RedisResult<T>>) -> Result<T, String> {
+    let reply = timeout(TIMEOUT, command).await.map_err(|_| format!("no answer within {TIMEOUT:?}"))?;
+    reply.map_err(|error| error.to_string())
+}
+
+/// No error quotes the URL, which may hold a password.
+fn client(url: &Secret) -> Result<Client, StartError> {
+    let malformed = |_| {
+        let form = "redis://[user][:password@]host[:port][/database], or rediss:// for TLS";
+        StartError::new("redis", format!("the URL must be {form}, with its password percent-encoded"))
+    };
+    let info = url.expose().trim().into_connection_info().map_err(malformed)?;
+    if matches!(info.addr(), ConnectionAddr::TcpTls { insecure: true, .. }) {
+        return Err(StartError::new("redis", "#insecure is not supported: name the server's CA in SSL_CERT_FILE"));
+    }
+    Client::open(info.set_tcp_settings(TcpSettings::default().set_nodelay(true))).map_err(malformed)
+}

@@ -1,0 +1,33 @@
+-- KEYS: ledger, entry, stamps.
+-- ARGV: random, URL, and to keep an entry: its ticket, version, life, how many ms to keep it, its
+-- value, then pairs of a resource's id and its etag. Returns whether it was kept.
+local MAX_MARKS, MARK_LIFE = 100000, 3600 * 1000000
+local ledger, key, url = KEYS[1], KEYS[2], ARGV[2]
+
+local ticket = next_ticket(ledger)
+local is_kept = ARGV[3] and tonumber(ARGV[3]) > answered(ledger, url) and ARGV[4] == version_of(3, #KEYS)
+redis.call('UNLINK', key)
+redis.call('ZADD', ledger, digits(ticket), url)
+
+-- Two for each one added, so that the ledger shrinks. Rank 0 is the floor.
+local oldest = redis.call('ZRANGE', ledger, 1, 2, 'WITHSCORES')
+for position = 1, #oldest, 2 do
+  local member, score = oldest[position], oldest[position + 1]
+  local is_spent = now - score > MARK_LIFE or redis.call('ZCARD', ledger) > MAX_MARKS
+  if is_spent and member ~= 'clock' and member ~= 'floor' then
+    redis.call('ZREM', ledger, member)
+    redis.call('ZADD', ledger, score, 'floor')
+  end
+end
+
+if not is_kept then
+  return 0
+end
+redis.call('HSET', key, 'ticket', ARGV[3], 'version', ARGV[4], 'life', ARGV[5], 'stored', digits(now), 'value', ARGV[7])
+for first = 8, #ARGV, 1000 do
+  redis.call('HSET', key, unpack(ARGV, first, math.min(first + 999, #ARGV)))
+end
+for _, needed in ipairs(KEYS) do
+  keep(needed, tonumber(ARGV[6]))
+end
+return 1

@@ -1,0 +1,96 @@
+-- Precedes every script. Times are microseconds on the store's clock.
+
+-- Longer than any fetch. Stamps and ledgers are also kept for as long as the entries that need them.
+local KEEP_MS = 600000
+
+local time = redis.call('TIME')
+local now = time[1] * 1000000 + time[2]
+
+-- Lua's own conversion keeps only 14 digits.
+local function digits(number)
+  return string.format('%.0f', number)
+end
+
+-- Runs a command. A key of the wrong type counts as missing.
+local function call(command, key, ...)
+  local reply = redis.pcall(command, key, ...)
+  if type(reply) ~= 'table' or not reply.err then
+    return reply
+  end
+  if string.find(reply.err, 'WRONGTYPE', 1, true) then
+    redis.call('DEL', key)
+  end
+  return redis.call(command, key, ...)
+end
+
+local function keep(key, milliseconds)
+  if redis.call('PTTL', key) < milliseconds then
+    redis.call('PEXPIRE', key, digits(milliseconds))
+  end
+end
+
+-- A stamp is a random value and the time of the write that set it. ARGV[1] is fresh for each call.
+local function set_stamp(key, written)
+  local value = ARGV[1] .. ' ' .. digits(written)
+  redis.call('SET', key, value, 'PX', KEEP_MS)
+  return value
+end
+
+local function written_at(value)
+  return value and tonumber(string.match(value, '^%x+ (%d+)$'))
+end
+
+local stamps = {}
+
+-- The version of the stamps KEYS[first..last], and how long ago the last of them was written.
+-- Creates those that are missing, which needs no NX because a script runs alone.
+local function version_of(first, last)
+  local values, latest = {}, 0
+  for position = first, last do
+    local key = KEYS[position]
+    local value = stamps[key] or call('GET', key)
+    local written = written_at(value)
+    if not written then
+      value, written = set_stamp(key, 0), 0
+    end
+    stamps[key] = value
+    values[#values + 1] = value
+    latest = math.max(latest, written)
+  end
+  return string.sub(redis.sha1hex(table.concat(values, ',')), 1, 16), math.max(now - latest, 0)
+end
+
+-- A ledger is one principal's sorted set of when each URL was last answered. Its member 'floor'
+-- stands in for every mark that it lacks, and 'clock' is its last ticket. Being one key, it is
+-- evicted whole, and the next one starts with a floor above all that was lost.
+local function mark(ledger, member)
+  local score = tonumber(call('ZSCORE', ledger, member))
+  return score and score >= 0 and score < 2 ^ 53 and score or nil
+end
+
+local function answered(ledger, url)
+  return mark(ledger, url) or mark(ledger, 'floor') or now
+end
+
+local function next_ticket(ledger)
+  local clock = mark(ledger, 'clock')
+  if not clock or not mark(ledger, 'floor') then
+    clock = now
+    redis.call('DEL', ledger)
+    redis.call('ZADD', ledger, digits(now), 'floor')
+  end
+  local ticket = math.max(now, clock + 1)
+  redis.call('ZADD', ledger, digits(ticket), 'clock')
+  keep(ledger, KEEP_MS)
+  return ticket
+end
+
+-- The ticket and life of an entry that was fetched under `version`, and when it was stored.
+local function entry_under(key, version)
+  local fields = call('HMGET', key, 'version', 'ticket', 'life', 'stored')
+  local ticket, life, stored = tonumber(fields[2]), tonumber(fields[3]), tonumber(fields[4])
+  if fields[1] == version and ticket and life and stored and ticket > 0 and ticket < 2 ^ 53 then
+    return ticket, life, stored
+  end
+end
+

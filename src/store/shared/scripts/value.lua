@@ -1,0 +1,2 @@
+-- KEYS: entry.
+return call('HGET', KEYS[1], 'value')

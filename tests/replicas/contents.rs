@@ -1,0 +1,118 @@
+//! What the store holds, and what happens when it holds something else.
+
+use std::io::Read;
+
+use arm_simulator::{ScaleSet, revision_of};
+use redis::cmd;
+use serde_json::json;
+
+use crate::fleet::{Fleet, url, with_healthy_fleet};
+
+/// Leaves entries, stamps, a ledger, a miss run and a guard record in the store.
+async fn populate(fleet: &Fleet) {
+    let pool = fleet.arm.group().add_scale_set(ScaleSet::uniform("pool", 20));
+    let set = url(&fleet.arm.group().add_availability_set("set"));
+    fleet.callers[0].put(&set, &json!({ "location": "eastus" })).await;
+    for id in [format!("{pool}/virtualMachines"), fleet.arm.group().add_public_ip("ip")] {
+        fleet.warm(&url(&id)).await;
+    }
+}
+
+#[tokio::test]
+async fn store_holds_no_token_and_nothing_for_ever() {
+    let fleet = Fleet::start().await;
+    populate(&fleet).await;
+    let mut held = Vec::new();
+    for key in fleet.store.keys("*") {
+        assert_ne!(fleet.store.query::<i64>(cmd("PTTL").arg(&key)), -1, "{key} never expires");
+        let parts: Vec<Vec<u8>> = match fleet.store.query::<String>(cmd("TYPE").arg(&key)).as_str() {
+            "hash" => fleet.store.query(cmd("HGETALL").arg(&key)),
+            "zset" => fleet.store.query(cmd("ZRANGE").arg(&key).arg(0).arg(-1)),
+            _ => vec![fleet.store.query::<Option<_>>(cmd("GET").arg(&key)).unwrap_or_default()],
+        };
+        for part in parts {
+            if let Some(gzip) = memchr::memmem::find(&part, b"}\n\x1f\x8b") {
+                flate2::read::GzDecoder::new(&part[gzip + 2..]).read_to_end(&mut held).unwrap();
+            }
+            held.extend(part);
+        }
+        held.extend(key.bytes());
+    }
+    let held = String::from_utf8_lossy(&held);
+    assert!(held.contains("computerName"), "the search does not see into bodies");
+    assert!(fleet.token.split('.').all(|part| !held.contains(part)));
+}
+
+#[tokio::test]
+async fn damaged_value_is_a_miss() {
+    let damages: [fn(&mut Vec<u8>); 4] =
+        [|value| value[0] += 1, |value| *value.last_mut().unwrap() ^= 1, |value| value.truncate(20), Vec::clear];
+    with_healthy_fleet(async |fleet| {
+        for (number, damage) in damages.iter().enumerate() {
+            let disk = url(&fleet.arm.group().add_disk(&format!("data-{number}")));
+            let before = fleet.store.keys("entry");
+            let fetched = fleet.callers[0].get(&disk).await;
+            let key = fleet.store.keys("entry").into_iter().find(|key| !before.contains(key)).unwrap();
+            let mut value: Vec<u8> = fleet.store.query(cmd("HGET").arg(&key).arg("value"));
+            damage(&mut value);
+            fleet.store.query::<()>(cmd("HSET").arg(&key).arg("value").arg(value));
+            let reply = fleet.callers[1].get(&disk).await;
+            assert!(!reply.is_hit() && reply.body == fetched.body, "{reply:?}");
+            assert!(fleet.callers[2].get(&disk).await.is_hit());
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn garbage_under_every_key_is_a_miss_and_no_outage() {
+    with_healthy_fleet(async |fleet| {
+        let id = fleet.arm.group().add_public_ip("ip");
+        for command in ["SET", "RPUSH"] {
+            fleet.warm(&url(&id)).await;
+            let errors = fleet.total("store_errors_total");
+            for key in fleet.store.keys("*") {
+                let overwrite = "redis.call('DEL', KEYS[1]) redis.call(ARGV[1], KEYS[1], ARGV[2])";
+                fleet.store.query::<()>(cmd("EVAL").arg(overwrite).arg(1).arg(key).arg(command).arg(b"\xff\0junk"));
+            }
+            fleet.arm.touch(&id);
+            let reply = fleet.callers[1].get(&url(&id)).await;
+            assert_eq!(revision_of(&reply.json()), Some(fleet.arm.revision()));
+            assert!(fleet.callers[2].get(&url(&id)).await.is_hit());
+            assert_eq!(fleet.total("store_errors_total"), errors);
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn evicted_stamps_do_not_revive_an_entry() {
+    with_healthy_fleet(async |fleet| {
+        let set = url(&fleet.arm.group().add_availability_set("set"));
+        fleet.warm(&set).await;
+        fleet.callers[0].put(&set, &json!({ "location": "eastus", "tags": { "new": "yes" } })).await;
+        fleet.store.query::<()>(cmd("DEL").arg(fleet.store.keys("stamp")));
+        assert_eq!(fleet.callers[1].get(&set).await.json()["tags"]["new"], "yes");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn older_list_never_answers_after_a_newer_member_whatever_is_evicted() {
+    with_healthy_fleet(async |fleet| {
+        for loses_ledger in [false, true] {
+            let id = fleet.arm.group().add_public_ip(&format!("ip-{loses_ledger}"));
+            let list = url(&fleet.arm.group().network("publicIPAddresses"));
+            fleet.callers[0].with("cache-control", "no-cache").get(&list).await;
+            assert!(fleet.callers[2].get(&url(&id)).await.is_hit());
+            let mut evicted = fleet.store.keys("entry");
+            fleet.arm.touch(&id);
+            let newer = fleet.callers[1].with("cache-control", "no-cache").get(&url(&id)).await;
+            evicted = fleet.store.keys("entry").into_iter().filter(|key| !evicted.contains(key)).collect();
+            evicted.extend(fleet.store.keys("ledger").into_iter().filter(|_| loses_ledger));
+            fleet.store.query::<()>(cmd("DEL").arg(evicted));
+            assert_eq!(fleet.callers[2].get(&url(&id)).await.body, newer.body);
+        }
+    })
+    .await;
+}

@@ -1,0 +1,114 @@
+//! A Redis or Valkey server of a test's own, on loopback.
+
+use std::{
+    io::ErrorKind,
+    net::{TcpListener, TcpStream},
+    process::{Child, Command, Stdio},
+    time::Duration,
+};
+
+use redis::{Cmd, FromRedisValue};
+use tempfile::TempDir;
+
+pub(crate) const PASSWORD: &str = "open-sesame";
+
+pub(crate) struct Server {
+    child: Child,
+    port: u16,
+    arguments: Vec<String>,
+    folder: TempDir,
+}
+
+pub(crate) fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+impl Server {
+    pub(crate) async fn start() -> Self {
+        Self::with(&[]).await
+    }
+
+    pub(crate) async fn with(arguments: &[&str]) -> Self {
+        let (port, folder) = (free_port(), TempDir::new().unwrap());
+        let arguments: Vec<_> = arguments.iter().map(ToString::to_string).collect();
+        let mut server = Self { child: spawn(port, &folder, &arguments), port, arguments, folder };
+        server.wait_until_listening().await;
+        server
+    }
+
+    pub(crate) fn url(&self) -> String {
+        format!("redis://:{PASSWORD}@127.0.0.1:{}", self.port)
+    }
+
+    pub(crate) fn kill(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+
+    /// On the same port, with no data unless a `SAVE` was sent.
+    pub(crate) async fn restart(&mut self) {
+        self.kill();
+        self.child = spawn(self.port, &self.folder, &self.arguments);
+        self.wait_until_listening().await;
+    }
+
+    pub(crate) fn pause(&self) {
+        self.signal("STOP");
+    }
+
+    pub(crate) fn resume(&self) {
+        self.signal("CONT");
+    }
+
+    pub(crate) fn query<T: FromRedisValue>(&self, command: &Cmd) -> T {
+        command.query(&mut redis::Client::open(self.url()).unwrap().get_connection().unwrap()).unwrap()
+    }
+
+    /// The keys of one kind, such as `entry`, or of all for `*`.
+    pub(crate) fn keys(&self, kind: &str) -> Vec<String> {
+        self.query(redis::cmd("KEYS").arg(format!("armcache:{kind}*")))
+    }
+
+    fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.child.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    }
+
+    async fn wait_until_listening(&mut self) {
+        for _ in 0..3000 {
+            if TcpStream::connect(("127.0.0.1", self.port)).is_ok() {
+                return;
+            }
+            // Something else had the port for a moment.
+            if self.child.try_wait().unwrap().is_some() {
+                self.child = spawn(self.port, &self.folder, &self.arguments);
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        panic!("the store did not start: {:?}", std::fs::read_to_string(self.folder.path().join("log")));
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+fn spawn(port: u16, folder: &TempDir, arguments: &[String]) -> Child {
+    let start = |program| {
+        let spawned = Command::new(program)
+            .args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--requirepass", PASSWORD])
+            .args(["--save", "", "--logfile", "log"])
+            .args(arguments)
+            .current_dir(folder)
+            .stdin(Stdio::null())
+            .spawn();
+        match spawned {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            spawned => Some(spawned.unwrap()),
+        }
+    };
+    let child = ["redis-server", "valkey-server"].into_iter().find_map(start);
+    child.expect("these tests need redis-server or valkey-server on PATH: try `apt-get install redis-server`")
+}

@@ -1,0 +1,164 @@
+//! What one replica learns, the others know.
+
+use std::time::Duration;
+
+use arm_simulator::{Fault, Matcher, Role, ScaleSet, forge};
+use harness::Caller;
+use serde_json::json;
+use tokio::time::sleep;
+
+use crate::fleet::{eventually, url, with_healthy_fleet};
+
+#[tokio::test]
+async fn fill_on_one_replica_is_a_hit_on_the_others() {
+    with_healthy_fleet(async |fleet| {
+        let pool = fleet.arm.group().add_scale_set(ScaleSet::uniform("pool", 20));
+        for target in [url(&pool), url(&format!("{pool}/virtualMachines"))] {
+            let fetched = fleet.callers[0].get(&target).await;
+            for caller in &fleet.callers {
+                let hit = caller.get(&target).await;
+                assert!(hit.is_hit(), "{hit:?}");
+                assert_eq!((&hit.body, hit.header("etag")), (&fetched.body, fetched.header("etag")));
+            }
+        }
+        let member = fleet.callers[2].get(&url(&format!("{pool}/virtualMachines/7"))).await;
+        assert_eq!(member.cache_status(), "hit; detail=member");
+        assert_eq!(fleet.calls(), 2);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn write_on_one_replica_is_read_on_all() {
+    with_healthy_fleet(async |fleet| {
+        let set = url(&fleet.arm.group().add_availability_set("set"));
+        for (round, writer) in fleet.callers.iter().enumerate() {
+            fleet.warm(&set).await;
+            let tags = json!({ "round": round.to_string() });
+            assert!(writer.put(&set, &json!({ "location": "eastus", "tags": tags })).await.status.is_success());
+            for reader in &fleet.callers {
+                assert_eq!(reader.get(&set).await.json()["tags"], tags);
+            }
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn operation_started_on_one_replica_and_polled_on_another_invalidates_on_all() {
+    with_healthy_fleet(async |fleet| {
+        fleet.arm.configure(|arm| arm.operation_duration = Duration::from_secs(2));
+        let id = fleet.arm.group().add_disk("data");
+        let accepted = fleet.callers[0].delete(&url(&id)).await;
+        fleet.warm(&url(&id)).await;
+        eventually("the disk is gone", || fleet.arm.resource(&id).is_none()).await;
+        let poll = fleet.callers[1].get(accepted.header("azure-asyncoperation").unwrap()).await;
+        assert_eq!(poll.json()["status"], "Succeeded");
+        for caller in fleet.callers.iter().rev() {
+            assert_eq!(caller.get(&url(&id)).await.status, 404);
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn fill_overtaken_by_a_write_on_another_replica_is_not_served() {
+    with_healthy_fleet(async |fleet| {
+        let set = url(&fleet.arm.group().add_availability_set("set"));
+        fleet.arm.inject(Matcher::any().method("GET"), Fault::Delay(Duration::from_secs(1)), 1);
+        let write = async {
+            eventually("the read has reached ARM", || fleet.calls() == 1).await;
+            fleet.callers[1].put(&set, &json!({ "location": "eastus", "tags": { "new": "yes" } })).await
+        };
+        tokio::join!(fleet.callers[0].get(&set), write);
+        assert_eq!(fleet.callers[2].get(&set).await.json()["tags"]["new"], "yes");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn age_carries_over_to_another_replica() {
+    with_healthy_fleet(async |fleet| {
+        let disk = url(&fleet.arm.group().add_disk("data"));
+        fleet.callers[0].get(&disk).await;
+        sleep(Duration::from_secs(2)).await;
+        let hit = fleet.callers[1].get(&disk).await;
+        assert!(hit.header("age").unwrap().parse::<u64>().unwrap() >= 2, "{hit:?}");
+        assert!(!fleet.callers[2].with("cache-control", "max-age=2").get(&disk).await.is_hit());
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn each_replica_proves_a_token_for_itself() {
+    with_healthy_fleet(async |fleet| {
+        let disk = url(&fleet.arm.group().add_disk("data"));
+        fleet.warm(&disk).await;
+        let rotated = fleet.arm.rotate(&fleet.token);
+        for proxy in &fleet.proxies {
+            assert_eq!(Caller::new(proxy, &forge(&fleet.token)).get(&disk).await.status, 401);
+            assert!(!Caller::new(proxy, &rotated).get(&disk).await.is_hit());
+            assert!(Caller::new(proxy, &rotated).get(&disk).await.is_hit());
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn principals_do_not_share_entries() {
+    with_healthy_fleet(async |fleet| {
+        let disk = url(&fleet.arm.group().add_disk("data"));
+        let other = Caller::new(&fleet.proxies[1], &fleet.arm.token("other", Role::Contributor));
+        other.get(&url(&fleet.arm.group().compute("snapshots"))).await;
+        fleet.warm(&disk).await;
+        assert!(!other.get(&disk).await.is_hit());
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn put_is_guarded_by_a_hit_on_another_replica() {
+    with_healthy_fleet(async |fleet| {
+        let addresses = ["own", "listed"].map(|name| fleet.arm.group().add_public_ip(name));
+        let sources = [url(&addresses[0]), url(&fleet.arm.group().network("publicIPAddresses"))];
+        for (address, source) in addresses.iter().zip(sources) {
+            fleet.callers[0].get(&source).await;
+            let hit = fleet.callers[1].get(&url(address)).await;
+            assert!(hit.is_hit(), "{hit:?}");
+            fleet.arm.touch(address);
+            assert_eq!(fleet.callers[2].put(&url(address), &hit.json()).await.status, 412);
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn refused_token_neither_sets_nor_lifts_a_guard() {
+    with_healthy_fleet(async |fleet| {
+        let address = fleet.arm.group().add_public_ip("ip");
+        fleet.callers[0].get(&url(&address)).await;
+        let refused = Caller::new(&fleet.proxies[1], &forge(&fleet.token));
+        refused.get(&url(&address)).await;
+        assert_eq!(fleet.store.keys("etag"), [""; 0]);
+        fleet.callers[0].get(&url(&address)).await;
+        refused.get(&url(&address)).await;
+        assert_eq!(fleet.store.keys("etag").len(), 1);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn hit_costs_one_round_trip() {
+    with_healthy_fleet(async |fleet| {
+        let addresses: Vec<_> = (0..10).map(|number| fleet.arm.group().add_public_ip(&format!("ip-{number}"))).collect();
+        let list = fleet.arm.group().network("publicIPAddresses");
+        fleet.callers[0].get(&url(&list)).await;
+        let round_trips = || crate::fleet::reading(&fleet.proxies[1], "store_round_trips_total");
+        let before = round_trips();
+        for id in addresses.iter().chain([&list]) {
+            assert!(fleet.callers[1].get(&url(id)).await.is_hit());
+        }
+        assert_eq!(round_trips() - before, 11.0);
+    })
+    .await;
+}
