@@ -19,6 +19,7 @@ async fn populate(fleet: &Fleet) {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn store_holds_no_token_and_nothing_for_ever() {
     let fleet = Fleet::start().await;
     populate(&fleet).await;
@@ -44,6 +45,7 @@ async fn store_holds_no_token_and_nothing_for_ever() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn damaged_value_is_a_miss() {
     let damages: [fn(&mut Vec<u8>); 4] =
         [|value| value[0] += 1, |value| *value.last_mut().unwrap() ^= 1, |value| value.truncate(20), Vec::clear];
@@ -65,6 +67,7 @@ async fn damaged_value_is_a_miss() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn garbage_under_every_key_is_a_miss_and_no_outage() {
     with_healthy_fleet(async |fleet| {
         let id = fleet.arm.group().add_public_ip("ip");
@@ -86,6 +89,7 @@ async fn garbage_under_every_key_is_a_miss_and_no_outage() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn evicted_stamps_do_not_revive_an_entry() {
     with_healthy_fleet(async |fleet| {
         let set = url(&fleet.arm.group().add_availability_set("set"));
@@ -98,6 +102,7 @@ async fn evicted_stamps_do_not_revive_an_entry() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn older_list_never_answers_after_a_newer_member_whatever_is_evicted() {
     with_healthy_fleet(async |fleet| {
         for loses_ledger in [false, true] {

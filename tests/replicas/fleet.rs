@@ -63,7 +63,8 @@ impl Fleet {
         let proxies = join_all([(); 3].map(|()| proxy_before(&arm, config(&store.url())))).await;
         let proxies = [0, 1, 2].map(|replica| proxies[replica].clone());
         let token = arm.token("controller", Role::Contributor);
-        let fleet = Self { callers: proxies.each_ref().map(|proxy| Caller::new(proxy, &token)), arm, store, proxies, token };
+        let fleet =
+            Self { callers: proxies.each_ref().map(|proxy| Caller::new(proxy, &token)), arm, store, proxies, token };
         fleet.until_up().await;
         // Each replica proves the token for itself.
         for caller in &fleet.callers {

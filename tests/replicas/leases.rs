@@ -10,6 +10,7 @@ use tokio::sync::oneshot;
 use crate::fleet::{config, eventually, reading, url, with_healthy_fleet};
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn fetch_that_outlasts_a_lease_is_still_the_only_one() {
     with_healthy_fleet(async |fleet| {
         fleet.slow_reads(4000);
@@ -23,12 +24,14 @@ async fn fetch_that_outlasts_a_lease_is_still_the_only_one() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn lease_of_a_dead_replica_runs_out() {
     with_healthy_fleet(async |fleet| {
         let disk = url(&fleet.arm.group().add_disk("data"));
         fleet.arm.inject(Matcher::url("disks/data"), Fault::Hang, 1);
         let (kill, killed) = oneshot::channel::<()>();
-        let (arm, config, token, target) = (fleet.arm.clone(), config(&fleet.store.url()), fleet.token.clone(), disk.clone());
+        let (arm, config, token, target) =
+            (fleet.arm.clone(), config(&fleet.store.url()), fleet.token.clone(), disk.clone());
         // Its own runtime, so that all its tasks end at once and give nothing back.
         let doomed = tokio::task::spawn_blocking(move || {
             tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
@@ -36,8 +39,10 @@ async fn lease_of_a_dead_replica_runs_out() {
                 eventually("it uses the store", || reading(&proxy, "store_up") == 1.0).await;
                 let caller = Caller::new(&proxy, &token);
                 caller.get(&url(&arm.group().compute("snapshots"))).await;
-                tokio::spawn(async move { caller.get(&target).await });
-                let _ = killed.await;
+                tokio::select! {
+                    reply = caller.get(&target) => panic!("the fetch did not hang: {reply:?}"),
+                    _ = killed => {}
+                }
             });
         });
         eventually("its fetch hangs", || fleet.arm.counters().faults == 1).await;
@@ -53,6 +58,7 @@ async fn lease_of_a_dead_replica_runs_out() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn waiters_get_their_own_answer_when_the_holder_stores_none() {
     with_healthy_fleet(async |fleet| {
         fleet.slow_reads(100);
@@ -65,6 +71,7 @@ async fn waiters_get_their_own_answer_when_the_holder_stores_none() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn readers_who_refuse_stored_answers_neither_starve_nor_spin() {
     with_healthy_fleet(async |fleet| {
         fleet.slow_reads(50);

@@ -18,6 +18,7 @@ async fn assert_all_read(fleet: &Fleet, set: &str, value: &str) {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn without_the_store_reads_are_coalesced_and_never_hits() {
     let mut fleet = Fleet::start().await;
     let disk = url(&fleet.arm.group().add_disk("data"));
@@ -38,6 +39,7 @@ async fn without_the_store_reads_are_coalesced_and_never_hits() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn without_the_store_a_read_joins_no_fetch_from_before_a_write() {
     let mut fleet = Fleet::start().await;
     let set = url(&fleet.arm.group().add_availability_set("set"));
@@ -54,6 +56,7 @@ async fn without_the_store_a_read_joins_no_fetch_from_before_a_write() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn write_during_a_pause_is_read_on_all_replicas() {
     let fleet = Fleet::start().await;
     let set = url(&fleet.arm.group().add_availability_set("set"));
@@ -68,6 +71,7 @@ async fn write_during_a_pause_is_read_on_all_replicas() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn store_restored_from_a_snapshot_revives_nothing() {
     let mut fleet = Fleet::start().await;
     let set = url(&fleet.arm.group().add_availability_set("set"));
@@ -81,6 +85,7 @@ async fn store_restored_from_a_snapshot_revives_nothing() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn store_that_takes_no_writes_counts_as_down() {
     let fleet = Fleet::start().await;
     let set = url(&fleet.arm.group().add_availability_set("set"));

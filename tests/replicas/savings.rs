@@ -24,7 +24,9 @@ async fn assert_costs_about_the_same(fleet: &Fleet, ids: &[String], parallel: us
     let alone = proxy_before(&fleet.arm, Config { redis: None, ..config("") }).await;
     let alone = [Caller::new(&alone, &fleet.token)];
     alone[0].get(&url(&fleet.arm.group().compute("snapshots"))).await;
-    fleet.arm.configure(|arm| (arm.member_latency, arm.page_latency) = (Latency::millis(40, 20), Latency::millis(100, 0)));
+    fleet
+        .arm
+        .configure(|arm| (arm.member_latency, arm.page_latency) = (Latency::millis(40, 20), Latency::millis(100, 0)));
     let one = calls_for(fleet, &alone, ids, parallel).await;
     let three = calls_for(fleet, &fleet.callers, ids, parallel).await;
     println!("{} reads, {parallel} at a time: {one} calls from one process, {three} from three replicas", ids.len());
@@ -32,11 +34,13 @@ async fn assert_costs_about_the_same(fleet: &Fleet, ids: &[String], parallel: us
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
 async fn sweep_of_a_thousand_nics() {
     for parallel in [1, 8] {
         with_healthy_fleet(async |fleet| {
             let pool = fleet.arm.group().add_scale_set(ScaleSet::uniform("pool", 1000));
-            let nics: Vec<_> = (0..1000).map(|node| format!("{pool}/virtualMachines/{node}/networkInterfaces/nic")).collect();
+            let nics: Vec<_> =
+                (0..1000).map(|node| format!("{pool}/virtualMachines/{node}/networkInterfaces/nic")).collect();
             assert_costs_about_the_same(fleet, &nics, parallel).await;
         })
         .await;
@@ -44,15 +48,18 @@ async fn sweep_of_a_thousand_nics() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
 async fn refresh_of_five_hundred_public_ips() {
     with_healthy_fleet(async |fleet| {
-        let addresses: Vec<_> = (0..500).map(|number| fleet.arm.group().add_public_ip(&format!("ip-{number}"))).collect();
+        let addresses: Vec<_> =
+            (0..500).map(|number| fleet.arm.group().add_public_ip(&format!("ip-{number}"))).collect();
         assert_costs_about_the_same(fleet, &addresses, 10).await;
     })
     .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
 async fn storm_of_readers_on_a_few_scale_sets() {
     with_healthy_fleet(async |fleet| {
         let pools = ["a", "b", "c", "d"].map(|name| fleet.arm.group().add_scale_set(ScaleSet::uniform(name, 1)));

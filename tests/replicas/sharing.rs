@@ -10,6 +10,7 @@ use tokio::time::sleep;
 use crate::fleet::{eventually, url, with_healthy_fleet};
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn fill_on_one_replica_is_a_hit_on_the_others() {
     with_healthy_fleet(async |fleet| {
         let pool = fleet.arm.group().add_scale_set(ScaleSet::uniform("pool", 20));
@@ -29,6 +30,7 @@ async fn fill_on_one_replica_is_a_hit_on_the_others() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn write_on_one_replica_is_read_on_all() {
     with_healthy_fleet(async |fleet| {
         let set = url(&fleet.arm.group().add_availability_set("set"));
@@ -45,6 +47,7 @@ async fn write_on_one_replica_is_read_on_all() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn operation_started_on_one_replica_and_polled_on_another_invalidates_on_all() {
     with_healthy_fleet(async |fleet| {
         fleet.arm.configure(|arm| arm.operation_duration = Duration::from_secs(2));
@@ -62,6 +65,7 @@ async fn operation_started_on_one_replica_and_polled_on_another_invalidates_on_a
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn fill_overtaken_by_a_write_on_another_replica_is_not_served() {
     with_healthy_fleet(async |fleet| {
         let set = url(&fleet.arm.group().add_availability_set("set"));
@@ -77,6 +81,7 @@ async fn fill_overtaken_by_a_write_on_another_replica_is_not_served() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn age_carries_over_to_another_replica() {
     with_healthy_fleet(async |fleet| {
         let disk = url(&fleet.arm.group().add_disk("data"));
@@ -90,6 +95,7 @@ async fn age_carries_over_to_another_replica() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn each_replica_proves_a_token_for_itself() {
     with_healthy_fleet(async |fleet| {
         let disk = url(&fleet.arm.group().add_disk("data"));
@@ -105,6 +111,7 @@ async fn each_replica_proves_a_token_for_itself() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn principals_do_not_share_entries() {
     with_healthy_fleet(async |fleet| {
         let disk = url(&fleet.arm.group().add_disk("data"));
@@ -117,6 +124,7 @@ async fn principals_do_not_share_entries() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn put_is_guarded_by_a_hit_on_another_replica() {
     with_healthy_fleet(async |fleet| {
         let addresses = ["own", "listed"].map(|name| fleet.arm.group().add_public_ip(name));
@@ -133,6 +141,7 @@ async fn put_is_guarded_by_a_hit_on_another_replica() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn refused_token_neither_sets_nor_lifts_a_guard() {
     with_healthy_fleet(async |fleet| {
         let address = fleet.arm.group().add_public_ip("ip");
@@ -148,9 +157,11 @@ async fn refused_token_neither_sets_nor_lifts_a_guard() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn hit_costs_one_round_trip() {
     with_healthy_fleet(async |fleet| {
-        let addresses: Vec<_> = (0..10).map(|number| fleet.arm.group().add_public_ip(&format!("ip-{number}"))).collect();
+        let addresses: Vec<_> =
+            (0..10).map(|number| fleet.arm.group().add_public_ip(&format!("ip-{number}"))).collect();
         let list = fleet.arm.group().network("publicIPAddresses");
         fleet.callers[0].get(&url(&list)).await;
         let round_trips = || crate::fleet::reading(&fleet.proxies[1], "store_round_trips_total");

@@ -44,6 +44,7 @@ async fn assert_serves_without(store_url: &str) {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn proxy_starts_when_the_store_refuses_stalls_or_is_gone() {
     let mut store = Server::start().await;
     assert_serves_without(&store.url().replace(PASSWORD, "wrong")).await;
@@ -55,6 +56,7 @@ async fn proxy_starts_when_the_store_refuses_stalls_or_is_gone() {
 
 /// Roots come from the environment, so the half that trusts the server runs in a child process.
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn tls_works_with_a_trusted_certificate_only() {
     const URL: &str = "REPLICAS_TEST_TLS_URL";
     if let Ok(store_url) = env::var(URL) {
@@ -67,13 +69,17 @@ async fn tls_works_with_a_trusted_certificate_only() {
     fs::write(&certificate, identity.cert.pem()).unwrap();
     fs::write(&key, identity.signing_key.serialize_pem()).unwrap();
     let port = free_port().to_string();
-    let tls = ["--tls-port", &port, "--tls-cert-file", &certificate, "--tls-key-file", &key, "--tls-auth-clients", "no"];
+    let tls =
+        ["--tls-port", &port, "--tls-cert-file", &certificate, "--tls-key-file", &key, "--tls-auth-clients", "no"];
     let _store = Server::with(&tls).await;
     let store_url = format!("rediss://:{PASSWORD}@127.0.0.1:{port}");
 
     assert_serves_without(&store_url).await;
     let mut child = Command::new(env::current_exe().unwrap());
-    child.arg("tls_works_with_a_trusted_certificate_only").env(URL, store_url).env("SSL_CERT_FILE", certificate);
+    child
+        .args(["--ignored", "tls_works_with_a_trusted_certificate_only"])
+        .env(URL, store_url)
+        .env("SSL_CERT_FILE", certificate);
     let report = String::from_utf8(child.output().await.unwrap().stdout).unwrap();
     assert!(report.contains("ok. 1 passed"), "{report}");
 }

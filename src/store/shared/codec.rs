@@ -74,7 +74,8 @@ pub(super) async fn decode(name: &str, value: Vec<u8>, clocks: Clocks, max_bytes
 }
 
 fn rebuild(head: Head, payload: Bytes, clocks: Clocks) -> Option<Entry> {
-    let (body, gzip) = if head.is_compressed { (inflate(&payload, head.length)?, Some(payload)) } else { (payload, None) };
+    let (body, gzip) =
+        if head.is_compressed { (inflate(&payload, head.length)?, Some(payload)) } else { (payload, None) };
     let status = StatusCode::from_u16(head.status).ok()?;
     let mut document = match status {
         StatusCode::OK => Document::read(&Route::new(&Method::GET, &head.url, None), &body)?,

@@ -59,7 +59,9 @@ impl Replica {
             call.key(names::stamps(&route.stamps));
             call.arg(&us).arg(millis(LEASE_TIME)).arg(micros(asked.elapsed() + LOOK_TO_LEASE));
             call.arg(in_vain.as_deref().unwrap_or_default());
-            let Some((version, is_stored, holder)) = self.link.run::<(String, bool, Vec<u8>)>(&call).await else { break };
+            let Some((version, is_stored, holder)) = self.link.run::<(String, bool, Vec<u8>)>(&call).await else {
+                break;
+            };
             if is_stored {
                 self.referrals.0.insert(key, (version, Instant::now()));
                 return Lease::Elsewhere;

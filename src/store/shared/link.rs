@@ -61,7 +61,12 @@ impl Link {
         let counter = |name, help| metrics.counters(name, help, &[]).with_label_values::<&str>(&[]);
         let link = Arc::new(Self {
             client: client(url)?,
-            state: Mutex::new(State { session: None, down_since: Instant::now(), last_write: None, is_reported: false }),
+            state: Mutex::new(State {
+                session: None,
+                down_since: Instant::now(),
+                last_write: None,
+                is_reported: false,
+            }),
             up: metrics.gauge("store_up", "1 while the shared store is in use, 0 while every read goes to ARM."),
             round_trips: counter("store_round_trips_total", "Round trips to the shared store, less heartbeats."),
             errors: counter("store_errors_total", "Failed commands, missed heartbeats and failed connections."),
@@ -116,7 +121,10 @@ impl Link {
     fn fail(&self, connection: Option<&Arc<MultiplexedConnection>>, cause: &str) {
         self.errors.inc();
         let mut state = self.state.lock();
-        if state.session.take_if(|session| connection.is_some_and(|own| Arc::ptr_eq(own, &session.connection))).is_some()
+        if state
+            .session
+            .take_if(|session| connection.is_some_and(|own| Arc::ptr_eq(own, &session.connection)))
+            .is_some()
         {
             state.down_since = Instant::now();
             self.up.set(0);
