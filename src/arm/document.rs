@@ -1,6 +1,6 @@
 //! What the cache needs to know about a 200 body, read once when it is stored.
 
-use std::{borrow::Cow, collections::hash_map, ops::Range};
+use std::{borrow::Cow, ops::Range};
 
 use ahash::AHashMap;
 use http::HeaderValue;
@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 
 use super::{
     digest::Digest,
+    page::Envelope,
     route::Route,
     types::{Class, SCALE_SET_VM},
 };
@@ -41,12 +42,6 @@ pub(crate) struct Sighting {
 }
 
 #[derive(Deserialize)]
-struct List<'a> {
-    #[serde(borrow)]
-    value: Vec<&'a RawValue>,
-}
-
-#[derive(Deserialize)]
 struct Resource<'a> {
     #[serde(borrow)]
     id: Option<Cow<'a, str>>,
@@ -64,9 +59,14 @@ struct Properties<'a> {
     provisioning_state: Option<String>,
     os_profile: Option<OsProfile>,
     network_profile: Option<NetworkProfile>,
-    /// A parent embeds at most one of these.
-    #[serde(borrow, alias = "subnets", alias = "routes", alias = "securityRules", alias = "backendAddressPools")]
-    children: Vec<&'a RawValue>,
+    #[serde(borrow)]
+    subnets: Option<Vec<&'a RawValue>>,
+    #[serde(borrow)]
+    routes: Option<Vec<&'a RawValue>>,
+    #[serde(borrow)]
+    security_rules: Option<Vec<&'a RawValue>>,
+    #[serde(borrow)]
+    backend_address_pools: Option<Vec<&'a RawValue>>,
 }
 
 #[derive(Deserialize)]
@@ -89,25 +89,28 @@ struct Extension {
 impl Document {
     /// `None` for a body that is not what ARM documents for `route`, and must not be stored.
     pub(crate) fn read(route: &Route, body: &[u8]) -> Option<Self> {
-        let text = str::from_utf8(body).ok()?;
-        let mut reader = Reader { route, body, members: AHashMap::new(), document: Self::default() };
-        reader.document.is_beyond_doubt = true;
-        if route.is_metadata() {
-            serde_json::from_str::<IgnoredAny>(text).ok()?;
-        } else if !text.trim_start().starts_with('{') {
+        let text = str::from_utf8(body).ok()?.trim_ascii();
+        let openers: &[char] = if route.is_metadata() { &['{', '['] } else { &['{'] };
+        // ARM sometimes answers 200 with `{}`, and clients then ask again.
+        if text.strip_prefix(openers)?.trim_ascii_start().starts_with(['}', ']']) {
             return None;
-        } else if route.is_list {
-            let list: List = serde_json::from_str(text).ok()?;
-            if route.kind?.class != Class::Catalog {
-                list.value.into_iter().for_each(|member| reader.read_member(member, true));
+        }
+        let mut reader = Reader { route, body, document: Self::default() };
+        if route.is_list {
+            let list: Envelope<Vec<&RawValue>> = serde_json::from_str(text).ok()?;
+            if list.has_link() {
+                return None;
             }
-        } else if let Ok(resource) = serde_json::from_str::<Resource>(text) {
+            if route.kind?.class != Class::Catalog {
+                reader.read_list(&list.value);
+            }
+        } else if let Some(resource) = Resource::parse(text) {
             reader.document.etag = resource.etag();
-            reader.read_contents(&resource);
+            reader.read_contents(&resource, resource.id.as_deref().map(Digest::of_id));
         } else {
             serde_json::from_str::<IgnoredAny>(text).ok()?;
         }
-        Some(reader.finish())
+        Some(Self { is_transitional: is_transitional(body), ..reader.document })
     }
 
     pub(crate) fn weight(&self) -> usize {
@@ -118,55 +121,68 @@ impl Document {
 struct Reader<'a> {
     route: &'a Route,
     body: &'a [u8],
-    /// `None` for an id that must not answer.
-    members: AHashMap<Digest, Option<Member>>,
     document: Document,
 }
 
+/// A resource inside a list or a parent.
+struct Item<'a> {
+    digest: Digest,
+    json: &'a str,
+    resource: Resource<'a>,
+}
+
 impl Reader<'_> {
-    fn read_member(&mut self, raw: &RawValue, is_listed: bool) {
-        let resource = serde_json::from_str::<Resource>(raw.get()).ok();
-        let Some((resource, id)) = resource.as_ref().and_then(|resource| Some((resource, resource.id.as_deref()?)))
-        else {
-            self.document.is_beyond_doubt = false;
-            return;
-        };
-        let is_whole = resource.name.is_some() && (!self.route.is(SCALE_SET_VM) || resource.is_whole_instance());
-        match self.members.entry(Digest::of_id(id)) {
-            hash_map::Entry::Occupied(mut twice) => {
-                twice.insert(None);
-                self.document.is_beyond_doubt = false;
-            }
-            hash_map::Entry::Vacant(slot) => {
-                slot.insert(is_whole.then(|| Member { bytes: range_in(self.body, raw.get()), etag: resource.etag() }));
-                if is_listed {
-                    self.read_contents(resource);
-                }
-            }
+    fn read_list(&mut self, members: &[&RawValue]) {
+        let items = distinct(members.iter().copied());
+        self.document.is_beyond_doubt = items.len() == members.len();
+        for item in &items {
+            self.index(item);
+            self.read_contents(&item.resource, Some(item.digest));
         }
     }
 
-    fn read_contents(&mut self, resource: &Resource) {
+    fn read_contents(&mut self, resource: &Resource, digest: Option<Digest>) {
         if self.route.kind.is_some_and(|kind| kind.gets_tombstones) {
-            self.document.sightings.extend(resource.sighting());
+            self.document.sightings.extend(digest.and_then(|digest| resource.sighting(digest)));
         }
-        for child in &resource.properties.children {
-            self.read_member(child, false);
+        let Properties { subnets, routes, security_rules, backend_address_pools, .. } = &resource.properties;
+        // An NSG's or route table's `subnets` are bare ids, which `distinct` drops.
+        let children = [subnets, routes, security_rules, backend_address_pools].into_iter().flatten().flatten();
+        for child in distinct(children.copied()) {
+            self.index(&child);
         }
     }
 
-    fn finish(self) -> Document {
-        let answers_members = self.route.read().is_some_and(|read| read.holds_twins);
-        let members = self.members.into_iter().filter(|_| answers_members);
-        Document {
-            members: members.filter_map(|(id, member)| Some((id, member?))).collect(),
-            is_transitional: is_transitional(self.body),
-            ..self.document
+    fn index(&mut self, Item { digest, json, resource }: &Item) {
+        let is_whole = !self.route.is(SCALE_SET_VM) || resource.is_whole_instance();
+        if is_whole && self.route.read().is_some_and(|read| read.holds_twins) {
+            self.document.members.insert(*digest, Member { bytes: range_in(self.body, json), etag: resource.etag() });
         }
     }
 }
 
-impl Resource<'_> {
+/// The resources that have a name and an id of their own. Nothing is derived from the others.
+fn distinct<'a>(resources: impl Iterator<Item = &'a RawValue>) -> Vec<Item<'a>> {
+    let item = |json: &'a str| {
+        let resource = Resource::parse(json)?;
+        let digest = Digest::of_id(resource.id.as_deref().filter(|id| !id.is_empty())?);
+        Some(Item { digest, json, resource })
+    };
+    let mut items: Vec<_> = resources.map(RawValue::get).filter_map(item).collect();
+    let mut counts = AHashMap::<Digest, usize>::with_capacity(items.len());
+    for item in &items {
+        *counts.entry(item.digest).or_default() += 1;
+    }
+    items.retain(|item| item.resource.name.is_some() && counts.get(&item.digest) == Some(&1));
+    items
+}
+
+impl<'a> Resource<'a> {
+    fn parse(json: &'a str) -> Option<Self> {
+        // serde would also fill the fields from an array.
+        json.starts_with('{').then(|| serde_json::from_str(json).ok())?
+    }
+
     fn etag(&self) -> Option<HeaderValue> {
         self.etag.as_deref().filter(|etag| !etag.is_empty())?.parse().ok()
     }
@@ -184,11 +200,11 @@ impl Resource<'_> {
             && self.resources.iter().all(|extension| extension.properties.is_some())
     }
 
-    fn sighting(&self) -> Option<Sighting> {
+    fn sighting(&self, digest: Digest) -> Option<Sighting> {
         let id = self.id.as_deref()?;
         let state = self.properties.provisioning_state.as_deref();
         Some(Sighting {
-            digest: Digest::of_id(id),
+            digest,
             id: id.into(),
             computer_name: self.computer_name().map(Into::into),
             is_deleting: state.is_some_and(|state| state.eq_ignore_ascii_case("Deleting")),

@@ -80,13 +80,15 @@ impl Effect {
     /// Widens a Network write whose body links to another subscription, as a vnet with
     /// embedded peerings or a cross-region load balancer does.
     pub(crate) fn widen_by_body(&mut self, body: &[u8]) {
-        const MARK: &[u8] = b"/subscriptions/";
         if let Self::Resource { subscription, kind, .. } = self
             && kind.class == Class::Network
         {
-            let body = body.to_ascii_lowercase();
-            let mut named = memchr::memmem::find_iter(&body, MARK).map(|at| &body[at + MARK.len()..]);
-            if named.any(|rest| !rest.starts_with(subscription.as_bytes())) {
+            // JSON may spell a slash as `\/`.
+            let words = body.split(|byte| b"/\\\"".contains(byte)).filter(|word| !word.is_empty());
+            let mut pairs = words.clone().zip(words.skip(1));
+            if pairs.any(|(word, name)| {
+                word.eq_ignore_ascii_case(b"subscriptions") && !name.eq_ignore_ascii_case(subscription.as_bytes())
+            }) {
                 *self = Self::Everything;
             }
         }

@@ -2,14 +2,17 @@
 //!
 //! Nested values are users' data, so a tag named `nextLink` stays as it is.
 
-use std::sync::LazyLock;
-
 use bytes::Bytes;
-use memchr::memmem::Finder;
 
 const LINK_FIELDS: &[&str] = &["nextLink", "odata.nextLink", "@odata.nextLink", "resourceLocation"];
-const LONGEST_FIELD: usize = 32;
+/// Room for the longest of them with every letter escaped.
+const LONGEST_FIELD: usize = 128;
 const LONGEST_LINK: usize = 64 * 1024;
+
+/// Go's `encoding/json` matches field names in any letter case.
+pub(crate) fn is_link_field(name: &str) -> bool {
+    LINK_FIELDS.iter().any(|field| field.eq_ignore_ascii_case(name))
+}
 
 pub(crate) struct LinkScanner<F> {
     rewrite: F,
@@ -36,13 +39,11 @@ impl<F: Fn(&str) -> Option<String>> LinkScanner<F> {
         }
     }
 
-    /// Rewrites a whole body. `None` if a quick search shows that it has no link field.
+    /// Rewrites a whole body. `None` if that changes nothing.
     pub(crate) fn rewrite_whole(json: Bytes, rewrite: F) -> Option<Bytes> {
-        static FIELDS: LazyLock<[Finder; 3]> =
-            LazyLock::new(|| ["extLink\"", "extlink\"", "eLocation\""].map(Finder::new));
-        FIELDS.iter().find_map(|field| field.find(&json))?;
         let mut scanner = Self::new(rewrite);
-        Some([&scanner.feed(json)[..], &scanner.finish()].concat().into())
+        let (start, end) = (scanner.feed(json.clone()), scanner.finish());
+        (start != json).then(|| [&start[..], &end].concat().into())
     }
 
     /// What can be sent on once `chunk` has arrived.
@@ -110,7 +111,7 @@ impl<F: Fn(&str) -> Option<String>> LinkScanner<F> {
     }
 
     fn field_is_link(&self) -> bool {
-        let name = self.field.strip_suffix(b"\"").unwrap_or_default();
-        LINK_FIELDS.iter().any(|field| field.as_bytes().eq_ignore_ascii_case(name))
+        let quoted = [b"\"", &self.field[..]].concat();
+        serde_json::from_slice(&quoted).is_ok_and(|name: String| is_link_field(&name))
     }
 }

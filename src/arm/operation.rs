@@ -38,7 +38,10 @@ impl Progress {
         }
         match status.as_u16() {
             202 | 401 | 403 | 429 => Self::Running,
-            200 => serde_json::from_slice(body).map_or(Self::Finished, |poll: Poll| Self::named(&poll.status)),
+            // serde would also read an array's first item as the status.
+            200 if body.trim_ascii_start().starts_with(b"{") => {
+                serde_json::from_slice(body).map_or(Self::Finished, |poll: Poll| Self::named(&poll.status))
+            }
             _ if status.is_success() => Self::Finished,
             _ => Self::Failed,
         }

@@ -3,35 +3,50 @@
 use std::ops::Range;
 
 use serde::Deserialize;
-use serde_json::value::RawValue;
+use serde_json::{Map, Value, value::RawValue};
 
-use super::document::range_in;
+use super::{document::range_in, link_scanner::is_link_field};
+
+/// The top level of a list's body.
+#[derive(Deserialize)]
+pub(crate) struct Envelope<Members> {
+    pub(crate) value: Members,
+    #[serde(flatten)]
+    others: Map<String, Value>,
+}
+
+impl<Members> Envelope<Members> {
+    /// Whether there is a link, under any spelling that a client might follow.
+    pub(crate) fn has_link(&self) -> bool {
+        self.others.iter().any(|(name, link)| is_link_field(name) && !link.is_null() && link != "")
+    }
+}
 
 pub(crate) struct Page {
     /// The members, with their commas but without the brackets. Empty for an empty page.
     pub(crate) members: Range<usize>,
     pub(crate) next_link: Option<String>,
+    /// False if the page has other fields, which a merge would lose.
+    pub(crate) is_mergeable: bool,
 }
 
 impl Page {
-    /// A quick test that spares most one-page lists a parse.
+    /// A quick test that spares most one-page lists a parse. A list whose link it misses is not stored.
     pub(crate) fn may_continue(body: &[u8]) -> bool {
-        ["extLink\"", "extlink\""].iter().any(|name| memchr::memmem::find(body, name.as_bytes()).is_some())
+        memchr::memmem::find(body, b"extLink\"").is_some()
     }
 
-    /// `None` for a body that could not be merged without loss.
+    /// `None` for a body that is no list, or that goes on in some other way than by `nextLink`.
     pub(crate) fn parse(body: &[u8]) -> Option<Self> {
-        #[derive(Deserialize)]
-        #[serde(deny_unknown_fields)]
-        struct Shape<'a> {
-            #[serde(borrow)]
-            value: &'a RawValue,
-            #[serde(rename = "nextLink")]
-            next_link: Option<String>,
-        }
-        let shape: Shape = serde_json::from_slice(body).ok()?;
-        let members = shape.value.get().strip_prefix('[')?.strip_suffix(']')?.trim();
-        Some(Self { members: range_in(body, members), next_link: shape.next_link.filter(|link| !link.is_empty()) })
+        let mut envelope: Envelope<&RawValue> = serde_json::from_slice(body).ok()?;
+        let members = envelope.value.get().strip_prefix('[')?.strip_suffix(']')?.trim();
+        let next_link: Option<String> =
+            serde_json::from_value(envelope.others.remove("nextLink").unwrap_or_default()).ok()?;
+        (!envelope.has_link()).then(|| Self {
+            members: range_in(body, members),
+            next_link: next_link.filter(|link| !link.is_empty()),
+            is_mergeable: envelope.others.is_empty(),
+        })
     }
 }
 

@@ -141,16 +141,19 @@ impl Classify {
         let mut held = HeldBody { bytes: Vec::new(), reservation: self.bodies.reservation() };
         let read = async move {
             let mut body = std::pin::pin!(body.map_err(|_| Failure::BadRequest("its body was cut off".into())));
-            loop {
-                if (held.bytes.len() as u64).saturating_add(http_body::Body::size_hint(&body).lower()) > limit.as_u64()
-                {
+            if http_body::Body::size_hint(&body).lower() > limit.as_u64() {
+                return Err(Failure::BodyTooLarge(limit));
+            }
+            while let Some(frame) = body.frame().await {
+                let chunk = frame?.into_data().unwrap_or_default();
+                let length = held.bytes.len() + chunk.len();
+                if length as u64 > limit.as_u64() {
                     return Err(Failure::BodyTooLarge(limit));
                 }
-                let Some(frame) = body.frame().await else { break };
-                held.bytes.extend_from_slice(&frame?.into_data().unwrap_or_default());
-                if !held.reservation.grow_to(held.bytes.len()) {
+                if !held.reservation.grow_to(length) {
                     return Err(Failure::Overloaded("request bodies in memory"));
                 }
+                held.bytes.extend_from_slice(&chunk);
             }
             if let Some(Route { action: Action::Write(effect), .. }) = Arc::get_mut(&mut call.route) {
                 effect.widen_by_body(&held.bytes);

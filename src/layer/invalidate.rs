@@ -1,9 +1,10 @@
 //! Moves a write's stamps before its response, or its last poll, can reach a caller.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::StatusCode;
+use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
 use super::{Middleware, Stack};
@@ -19,6 +20,9 @@ use crate::{
 
 /// A poll or an error larger than this is a result, not a status.
 const LARGEST_STATUS: usize = 1 << 20;
+
+/// Without it, a body that trickles would hold a write's place after its caller has left.
+const STATUS_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) struct Invalidate {
     pub(crate) store: Arc<dyn Store>,
@@ -100,14 +104,14 @@ fn status_of(reply: &Result<Reply, Failure>) -> StatusCode {
     reply.as_ref().map_or_else(|failure| failure.status_and_code().0, |reply| reply.response.status())
 }
 
-/// A copy of the body, or nothing if it is long. A body that breaks off fails the reply.
+/// A copy of the body, or nothing if it is long. A body that breaks off or trickles fails the reply.
 async fn short_body(reply: &mut Result<Reply, Failure>) -> Bytes {
     let Ok(Reply { response, .. }) = reply else { return Bytes::new() };
-    match body::buffer(response.body_mut(), |length| length <= LARGEST_STATUS).await {
-        Ok(body) => body.unwrap_or_default(),
-        Err(error) => {
-            *reply = Err(Failure::upstream(&*error));
-            Bytes::new()
-        }
-    }
+    let read = body::buffer(response.body_mut(), |length| length <= LARGEST_STATUS);
+    *reply = Err(match timeout(STATUS_TIMEOUT, read).await {
+        Ok(Ok(body)) => return body.unwrap_or_default(),
+        Ok(Err(error)) => Failure::upstream(&*error),
+        Err(_) => Failure::Timeout,
+    });
+    Bytes::new()
 }

@@ -1,12 +1,13 @@
 //! Points ARM's links back at the proxy, and tags poll links with what their write changes.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::stream;
-use http::{HeaderMap, HeaderName, HeaderValue, Response, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, header};
 use http_body::{Body as _, Frame};
 use http_body_util::{BodyExt, StreamBody};
+use tokio::time::timeout;
 
 use super::{Middleware, Stack};
 use crate::{
@@ -16,9 +17,11 @@ use crate::{
     call::{Addressed, Answer, Call, Reply},
     eventual::Eventual,
     failure::Failure,
+    outcome::Outcome,
 };
 
-const LINK_HEADERS: [HeaderName; 3] =
+/// The headers that link to the request's own operation.
+const POLL_HEADERS: [HeaderName; 3] =
     [HeaderName::from_static("azure-asyncoperation"), HeaderName::from_static("operation-location"), header::LOCATION];
 
 const LARGEST_METADATA: usize = 1 << 20;
@@ -32,6 +35,8 @@ pub(crate) struct Links {
     scheme: &'static str,
     /// For a request that names no usable host.
     listener: String,
+    /// How long reading a body whole may take.
+    patience: Duration,
 }
 
 /// Rewrites the links in the answer to one request.
@@ -48,6 +53,7 @@ impl Links {
             public_url: config.public_url.clone(),
             scheme,
             listener: format!("{scheme}://{}", config.listen),
+            patience: config.limits.read_timeout,
         }
     }
 }
@@ -63,20 +69,30 @@ impl Middleware for Links {
             Action::Write(effect) | Action::Poll(effect) => Some(Box::new(effect.clone())),
             Action::Read(_) | Action::Forward => None,
         };
-        next.run(call).then(self, move |links, reply| match reply {
-            Ok(mut reply) if reply.served.is_none() || is_metadata => {
-                let rewriter = Rewriter { links: links.clone(), addressed };
-                rewriter.headers(reply.response.headers_mut(), effect.as_deref());
-                Eventual::later(rewriter.body(reply, is_metadata))
+        let is_head = call.method == Method::HEAD;
+        next.run(call).then(self, move |links, reply| {
+            let Ok(mut reply) = reply else { return Eventual::Now(reply) };
+            let body_may_link = !is_head && (reply.served.is_none() || is_metadata);
+            // A fetch's readers get headers that no entry keeps.
+            let headers_may_link =
+                reply.served.is_none() || matches!(reply.outcome, Outcome::Miss | Outcome::Coalesced);
+            if !body_may_link && !headers_may_link {
+                return Eventual::Now(Ok(reply));
             }
-            reply => Eventual::Now(reply),
+            let rewriter = Rewriter { links: links.clone(), addressed };
+            rewriter.headers(reply.response.headers_mut(), effect.as_deref());
+            if !body_may_link {
+                return Eventual::Now(Ok(reply));
+            }
+            let is_metadata = is_metadata && reply.response.status().is_success();
+            Eventual::later(rewriter.body(reply, is_metadata))
         })
     }
 }
 
 impl Rewriter {
     fn link(&self, link: &str) -> Option<String> {
-        let Links { upstream, public_url, scheme, listener } = &*self.links;
+        let Links { upstream, public_url, scheme, listener, .. } = &*self.links;
         let rest = upstream.strip(link)?;
         // A caller that knows us by ARM's name may not be able to reach any other.
         if self
@@ -92,15 +108,17 @@ impl Rewriter {
         })
     }
 
+    /// Any header may hold a link: Network also sends `Canceled-By-Azure-AsyncOperation`.
     fn headers(&self, headers: &mut HeaderMap, effect: Option<&Effect>) {
-        let rewrite = |value: &HeaderValue| {
-            let link = value.to_str().ok()?;
-            let is_relative = link.starts_with('/') && !link.starts_with("//");
+        let rewrite = |name: &HeaderName, value: &HeaderValue| {
+            let (link, is_poll) = (str::from_utf8(value.as_bytes()).ok()?, POLL_HEADERS.contains(name));
+            let is_relative = is_poll && link.starts_with('/') && !link.starts_with("//");
             let link = if is_relative { link.to_owned() } else { self.link(link)? };
-            effect.map(|effect| operation::tag_link(&link, effect)).unwrap_or(link).parse().ok()
+            let tagged = effect.filter(|_| is_poll).map(|effect| operation::tag_link(&link, effect));
+            HeaderValue::try_from(tagged.unwrap_or(link)).ok()
         };
-        for (_, value) in headers.iter_mut().filter(|(name, _)| LINK_HEADERS.contains(name)) {
-            if let Some(ours) = rewrite(value) {
+        for (name, value) in headers.iter_mut() {
+            if let Some(ours) = rewrite(name, value) {
                 *value = ours;
             }
         }
@@ -113,7 +131,8 @@ impl Rewriter {
         }
         let is_short = response.body().size_hint().exact().is_some_and(|length| length <= SHORT_BODY);
         let fits = |length| is_short || is_metadata && length <= LARGEST_METADATA;
-        let whole = body::buffer(response.body_mut(), fits).await.map_err(|error| Failure::upstream(&*error))?;
+        let whole = timeout(self.links.patience, body::buffer(response.body_mut(), fits)).await;
+        let whole = whole.map_err(|_| Failure::Timeout)?.map_err(|error| Failure::upstream(&*error))?;
         let rewritten = match whole {
             Some(json) if is_metadata => metadata::rewrite(&json, |link| self.link(link)).map(body::whole),
             Some(json) => LinkScanner::rewrite_whole(json, |link| self.link(link)).map(body::whole),

@@ -51,14 +51,17 @@ impl Paginate {
     async fn list(self: Arc<Self>, call: Call, next: Stack) -> Result<Reply, Failure> {
         let mut first = next.run(call.clone()).await?;
         let Some(json) = whole_page(&mut first).await else { return Ok(first) };
-        let page = offload(json.len(), move || Page::may_continue(&json).then(|| parse(json))).await;
-        let rest = match (page, self.patience) {
-            (None | Some(Some((_, None))), _) => return Ok(first),
-            (Some(Some((members, Some(link)))), Some(patience)) => {
-                let rest = timeout_at(call.arrived + patience, self.rest(members, link, &call, &next)).await;
+        let Some(Page { members, next_link: Some(link), is_mergeable }) = parse(&json, Page::may_continue).await else {
+            // All there is, or something that the cache will refuse to store.
+            return Ok(first);
+        };
+        let rest = match self.patience.filter(|_| is_mergeable) {
+            Some(patience) => {
+                let rest = self.rest(json.slice(members), link, &call, &next);
+                let rest = timeout_at(call.arrived + patience, rest).await;
                 rest.unwrap_or(Ok(Rest::Abandoned("it took too long")))?
             }
-            _ => Rest::Abandoned("its first page cannot be merged"),
+            None => Rest::Abandoned("its first page cannot be merged"),
         };
         match rest {
             Rest::Fetched(pages) => {
@@ -90,6 +93,9 @@ impl Paginate {
             if !followed.insert(Digest::of(&[page.target.as_str()])) || pages.len() >= MAX_PAGES {
                 return Ok(Rest::Abandoned("its links do not end"));
             }
+            if call.fill.as_ref().is_some_and(|fill| !fill.turn_page()) {
+                return Ok(Rest::Abandoned("it costs more than it saves"));
+            }
             let mut reply = next.run(Call { fill: fill.clone(), is_urgent: true, ..page }).await?;
             let status = reply.response.status();
             if status.is_server_error() || matches!(status.as_u16(), 401 | 403 | 429) {
@@ -98,10 +104,10 @@ impl Paginate {
             let Some(json) = whole_page(&mut reply).await else {
                 return Ok(Rest::Abandoned("a page failed or was too large"));
             };
-            let Some((members, next_link)) = offload(json.len(), move || parse(json)).await else {
+            let Some(Page { members, next_link, is_mergeable: true }) = parse(&json, |_| true).await else {
                 return Ok(Rest::Abandoned("a page cannot be merged"));
             };
-            pages.push(members);
+            pages.push(json.slice(members));
             match next_link {
                 Some(next_link) => link = next_link,
                 None => return Ok(Rest::Fetched(pages)),
@@ -128,6 +134,7 @@ async fn whole_page(reply: &mut Reply) -> Option<Bytes> {
     body::buffer(reply.response.body_mut(), |_| false).await.ok()?
 }
 
-fn parse(json: Bytes) -> Option<(Bytes, Option<String>)> {
-    Page::parse(&json).map(|page| (json.slice(page.members), page.next_link))
+async fn parse(json: &Bytes, is_worth_it: fn(&[u8]) -> bool) -> Option<Page> {
+    let json = json.clone();
+    offload(json.len(), move || is_worth_it(&json).then(|| Page::parse(&json))?).await
 }
