@@ -21,6 +21,7 @@ pub(super) struct Shape {
     pub(super) reserve: f64,
     /// The share that urgent reads leave.
     pub(super) last_reserve: f64,
+    /// Until ARM reports otherwise, each of them is taken to spend as much as this one.
     pub(super) replicas: f64,
     /// False until ARM has reported a provider's bucket, which may not exist as documented.
     pub(super) is_charged: bool,
@@ -83,7 +84,6 @@ impl Bucket {
 
     /// How long until one more call fits; `None` if it does now.
     fn shortfall(&self, is_urgent: bool) -> Option<Duration> {
-        // Each other replica is taken to have as many calls in flight as this one.
         let in_flight = f64::from(self.in_flight) * self.shape.replicas;
         let is_blind =
             self.shape.replicas > 1.0 && self.answered.is_none_or(|answered| answered + FRESH_NEWS < self.refilled);
@@ -162,14 +162,14 @@ impl Bucket {
         let in_flight = f64::from(self.in_flight);
         self.shape.is_charged |= report.is_some();
         if self.shape.is_charged {
-            // Polls are never held, but a call that finds the bucket empty takes nothing from it.
-            self.level = (self.level - 1.0).max(0.0);
+            // A call that finds the bucket empty takes nothing from it.
+            self.level = (self.level - self.shape.replicas).max(0.0);
         }
         if let Some(Report { left, completed_before }) = report {
             let left = f64::from(left);
             self.shape.capacity = self.shape.capacity.max(left + 1.0);
             // ARM may have counted this call before those answered since it left, or after those in flight.
-            let answered_since = self.completed.saturating_sub(completed_before) as f64;
+            let answered_since = self.completed.saturating_sub(completed_before) as f64 * self.shape.replicas;
             self.level = self.level.clamp(left - answered_since, left + in_flight);
             self.doubt = self.doubt.max(self.level - left);
         }
