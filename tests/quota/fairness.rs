@@ -77,6 +77,20 @@ async fn forged_tokens_cannot_drain_the_bucket_they_claim() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn forged_token_cannot_get_reads_of_one_resource_refused() {
+    let rig = Rig::new().await;
+    let vms = format!("{}/virtualMachines", rig.scale_set("pool"));
+    let urls: Vec<_> = (0..300).map(|number| variant(&vms, number)).collect();
+    rig.caller.get(&urls[0]).await;
+    let real = async {
+        sleep(2 * ONE_CALL).await;
+        timed(burst(&rig.caller, &urls[1..6])).await
+    };
+    let (_, (replies, took)) = join(burst(&Caller::new(&rig.proxy, &forge(&rig.token)), &urls), real).await;
+    assert!(count(&replies, 200) == 5 && took <= 2 * ONE_CALL, "{took:?}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn forged_token_closes_a_gate_only_on_itself() {
     let rig = Rig::new().await;
     rig.prove().await;

@@ -203,6 +203,22 @@ async fn members_are_fetched_singly_while_their_list_has_no_quota() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn sweep_starts_no_list_that_would_stall_half_way() {
+    let rig = Rig::new().await;
+    rig.arm.configure(|config| config.page_size = 5);
+    let scale_set = rig.scale_set("pool");
+    rig.arm.scale(&scale_set, 60);
+    for _ in 0..5 {
+        for vm in rig.arm.members(&format!("{scale_set}/virtualMachines")) {
+            assert_eq!(rig.caller.get(&url(&vm)).await.status, 200);
+        }
+        sleep(seconds(6)).await;
+    }
+    assert!(rig.arm.counters().lists >= 24, "{:?}", rig.arm.counters());
+    assert_eq!(rig.metric("quota_waits_total", &[]), 0.0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn series_exist_from_the_start_and_follow_the_headers() {
     let rig = Rig::before(Simulator::default(), "").await;
     let text = rig.proxy.render_metrics();

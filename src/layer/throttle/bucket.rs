@@ -10,6 +10,8 @@ use super::queue::{Lane, Queue};
 const UNTIL_AN_ANSWER: Duration = Duration::from_secs(1);
 /// With other replicas about, a level that is older says little.
 const FRESH_NEWS: Duration = Duration::from_secs(1);
+/// Calls in flight may yet be refunded, so they add no more than this to a forecast.
+const MOST_OWED: Duration = Duration::from_secs(10);
 /// How many urgent reads may pass a queue before it gets a turn.
 const MAX_OVERTAKES: u32 = 8;
 
@@ -40,6 +42,9 @@ pub(super) struct Bucket {
     pub(super) completed: u64,
     answered: Option<Instant>,
     overtakes: u32,
+    /// The pages so far of the latest list, and the most that any has had.
+    pages: u32,
+    most_pages: u32,
     /// Set for as long as a task serves it.
     pub(super) queue: Option<Box<Queue>>,
 }
@@ -63,6 +68,8 @@ impl Bucket {
             completed: 0,
             answered: None,
             overtakes: 0,
+            pages: 0,
+            most_pages: 0,
             queue: None,
         }
     }
@@ -114,6 +121,16 @@ impl Bucket {
         may_pass && self.shortfall(is_urgent).is_none()
     }
 
+    pub(super) fn note_page(&mut self, is_later_page: bool) {
+        self.pages = if is_later_page { self.pages.saturating_add(1) } else { 1 };
+        self.most_pages = self.most_pages.max(self.pages);
+    }
+
+    /// Whether every page of a list would find room. One that stalls half-way holds up all its readers.
+    pub(super) fn has_room_for_list(&self) -> bool {
+        self.has_room(false) && self.level >= f64::from(self.most_pages) + f64::from(self.in_flight)
+    }
+
     /// Takes a token past the queue, whether or not there is room.
     pub(super) fn take(&mut self) {
         self.in_flight += 1;
@@ -130,7 +147,8 @@ impl Bucket {
         }
         let ahead = self.waiting().map_or(0, |queue| queue.ahead_of(lane)) as f64;
         let floor = self.floor(lane.is_urgent || self.is_reserve_shared());
-        self.time_to_reach(1.0 + floor + f64::from(self.in_flight) + ahead)
+        let owed = (f64::from(self.in_flight)).min(self.shape.per_second * MOST_OWED.as_secs_f64());
+        self.time_to_reach(1.0 + floor + owed + ahead)
     }
 
     /// Lets waiting reads go, and gives the time until the next can. Drops a queue that is empty.

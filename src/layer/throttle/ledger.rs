@@ -48,11 +48,11 @@ impl Ledger {
         Self { shapes, book: Arc::new(Mutex::new(Book { buckets: AHashMap::new(), swept: Instant::now() })) }
     }
 
-    /// Whether Compute's buckets would let an ordinary read go now.
+    /// Whether Compute's buckets would let a list go now, to its last page.
     pub(super) fn compute_has_room(&self, plan: &Plan) -> bool {
         let (mut book, now) = (self.book.lock(), Instant::now());
         let mut keys = (0..MAX_DRAWS).filter_map(|step| plan.key(step)).filter(|key| key.0.is_computes());
-        keys.all(|key| book.get(key, now).is_none_or(|bucket| bucket.has_room(false)))
+        keys.all(|key| book.get(key, now).is_none_or(|bucket| bucket.has_room_for_list()))
     }
 
     pub(super) fn permit<'a>(&'a self, plan: Plan, token: &'a Token) -> Permit<'a> {
@@ -203,7 +203,12 @@ impl Drop for Permit<'_> {
         for (step, held) in self.held.into_iter().enumerate() {
             let (Some(completed_before), Some(key)) = (held, self.plan.key(step)) else { continue };
             book.release(key, now, |bucket| match &self.bill {
-                Some(levels) => bucket.charge(key.0.left(levels).map(|left| Report { left, completed_before })),
+                Some(levels) => {
+                    bucket.charge(key.0.left(levels).map(|left| Report { left, completed_before }));
+                    if matches!(key.0, Limit::Resource(_)) {
+                        bucket.note_page(self.plan.is_later_page);
+                    }
+                }
                 None => bucket.refund(),
             });
         }

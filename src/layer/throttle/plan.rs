@@ -73,6 +73,7 @@ pub(super) struct Plan {
     subscription: Digest,
     principal: Digest,
     resource: Digest,
+    pub(super) is_later_page: bool,
     /// Narrowest first, so that a read that waits holds nothing that other routes need.
     pub(super) limits: [Option<Limit>; MAX_DRAWS],
 }
@@ -89,6 +90,7 @@ impl Plan {
             subscription: Digest::of(&[route.path.subscription()?]),
             principal: token.principal.0,
             resource: resource.unwrap_or_default(),
+            is_later_page: route.continues_a_list,
             limits: [
                 needs_proof.then_some(Limit::UnprovenOfPrincipal),
                 needs_proof.then_some(Limit::UnprovenOfSubscription),
