@@ -1,3 +1,96 @@
-//! A benchmark.
+//! Counts the ARM calls that modelled clients make directly, through nginx and through armcache.
+//!
+//! `cargo bench --bench savings` prints Markdown; add `-- --help` for the flags.
 
-fn main() {}
+mod answer;
+mod cell;
+mod churn;
+mod client;
+mod cluster;
+mod contender;
+mod controllers;
+mod ledger;
+mod nginx;
+#[allow(dead_code)]
+#[path = "../../tests/replicas/server.rs"]
+mod redis_server;
+mod report;
+mod sweep;
+mod terraform;
+mod workload;
+
+use std::{cmp::Reverse, collections::BTreeSet, process::ExitCode, thread, time::Duration};
+
+use clap::{Parser, ValueEnum, value_parser};
+
+use crate::{cell::Cell, contender::Contender, workload::Workload};
+
+/// A cell needs the CPU mostly as it starts, and in proportion to its size, so starts are spread out.
+const PAUSE_PER_CELL: Duration = Duration::from_millis(500);
+const PAUSE_PER_NODE: Duration = Duration::from_millis(1);
+
+/// Counts the ARM calls that modelled clients make directly, through nginx and through armcache.
+#[derive(Parser)]
+#[command(bin_name = "cargo bench --bench savings --")]
+struct Flags {
+    /// The workloads to run
+    #[arg(long, value_delimiter = ',', default_values_t = Workload::value_variants().to_vec())]
+    workloads: Vec<Workload>,
+    /// The sizes of the cluster
+    #[arg(long, value_delimiter = ',', default_value = "60,1000,5000", value_parser = value_parser!(u64).range(30..=20_000))]
+    nodes: Vec<u64>,
+    /// What to put between the clients and ARM
+    #[arg(long, value_delimiter = ',', default_values_t = Contender::value_variants().to_vec())]
+    contenders: Vec<Contender>,
+    /// Stops a row that has run for this long
+    #[arg(long, default_value = "5m", value_parser = humantime::parse_duration)]
+    limit: Duration,
+    /// Cargo passes this, except when it runs benchmarks as tests
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+impl Flags {
+    /// The largest first, since they run longest.
+    fn cells(&self) -> Vec<Cell> {
+        let mut cells = BTreeSet::new();
+        for &workload in &self.workloads {
+            for &nodes in &self.nodes {
+                cells.extend(self.contenders.iter().map(|&contender| Cell { workload, nodes, contender }));
+            }
+        }
+        let mut cells = Vec::from_iter(cells);
+        cells.sort_by_key(|cell| Reverse(cell.nodes));
+        cells
+    }
+}
+
+fn main() -> ExitCode {
+    let flags = Flags::parse();
+    if !flags.bench {
+        eprintln!("savings: nothing is run without --bench, which `cargo bench` passes");
+        return ExitCode::SUCCESS;
+    }
+    if let Err(missing) = flags.contenders.iter().try_for_each(|contender| contender.check()) {
+        eprintln!("error: {missing}");
+        return ExitCode::FAILURE;
+    }
+    rlimit::increase_nofile_limit(u64::MAX).expect("the limit on open files can be raised to its hard limit");
+
+    let limit = flags.limit;
+    let results = thread::scope(|scope| {
+        let start = |cell: Cell| {
+            let running = scope.spawn(move || {
+                let measurement = cell.measure(limit);
+                eprintln!("{:>14} {}", cell.workload, report::row(&cell, &measurement));
+                (cell, measurement)
+            });
+            thread::sleep(PAUSE_PER_CELL + PAUSE_PER_NODE * cell.nodes as u32);
+            running
+        };
+        let running: Vec<_> = flags.cells().into_iter().map(start).collect();
+        running.into_iter().map(|cell| cell.join().expect("a cell failed")).collect()
+    });
+    report::print(&results, limit);
+    ExitCode::SUCCESS
+}
