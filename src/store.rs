@@ -14,7 +14,7 @@ use http::HeaderValue;
 use serde::Serialize;
 use tokio::time::Instant;
 
-use self::entry::Entry;
+use self::{entry::Entry, tombstones::Tombstones};
 use crate::{
     Config, StartError,
     arm::{
@@ -37,7 +37,7 @@ pub(crate) const GUARD_WINDOW: Duration = Duration::from_secs(60);
 pub(crate) async fn open(config: &Config, metrics: &Metrics) -> Result<Arc<dyn Store>, StartError> {
     Ok(match &config.redis {
         Some(url) => Arc::new(shared::SharedStore::open(url, config, metrics).await?),
-        None => Arc::new(local::LocalStore::new(config.cache.max_size.as_u64())),
+        None => Arc::new(local::LocalStore::new(config)),
     })
 }
 
@@ -80,6 +80,19 @@ pub(crate) trait Store: Send + Sync {
 
     /// The etag last recorded, if within [`GUARD_WINDOW`] and the route's stamps have not moved.
     fn noted_etag(&self, principal: Principal, route: &Arc<Route>) -> Eventual<Option<HeaderValue>>;
+
+    /// Tells other replicas that a scale set, named by its id, is being deleted.
+    fn note_deleting(&self, _scale_set: Key) -> Eventual<()> {
+        Eventual::Now(())
+    }
+
+    /// Whether any replica has lately said so. Only a reason to ask ARM: it may have been made anew.
+    fn is_noted_deleting(&self, _scale_set: Key) -> Eventual<bool> {
+        Eventual::Now(false)
+    }
+
+    /// This process's tombstones.
+    fn tombstones(&self) -> Arc<Tombstones>;
 
     /// Tells other replicas that ARM wants no reads behind `gate` for a while.
     fn close_gate(&self, _gate: Digest, _wait: Duration) -> Eventual<()> {

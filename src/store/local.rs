@@ -16,8 +16,10 @@ use tokio::time::Instant;
 
 use super::{
     EntrySummary, GUARD_WINDOW, Key, Look, SETTLING, SourceState, Start, Store, Ticket, Version, entry::Entry,
+    tombstones::Tombstones,
 };
 use crate::{
+    Config,
     arm::{claims::Principal, digest::Digest, route::Route, stamp::Stamp},
     eventual::Eventual,
 };
@@ -38,6 +40,7 @@ pub(crate) struct LocalStore {
     floors: Floors,
     etags: RwLock<unsync::Cache<Key, NotedEtag>>,
     miss_runs: Mutex<unsync::Cache<Key, AHashMap<Digest, Instant>>>,
+    tombstones: Arc<Tombstones>,
 }
 
 struct Slot {
@@ -117,7 +120,8 @@ impl Weighter<Key, Slot> for SlotWeight {
 }
 
 impl LocalStore {
-    pub(crate) fn new(max_bytes: u64) -> Self {
+    pub(crate) fn new(config: &Config) -> Self {
+        let max_bytes = config.cache.max_size.as_u64();
         let floors = Floors(Cells::new());
         let options = OptionsBuilder::new()
             .weight_capacity(max_bytes)
@@ -131,6 +135,7 @@ impl LocalStore {
             floors,
             etags: RwLock::new(unsync::Cache::new(MAX_ETAGS)),
             miss_runs: Mutex::new(unsync::Cache::new(MAX_MISS_RUNS)),
+            tombstones: Arc::new(Tombstones::new(config.ttl.tombstone)),
         }
     }
 
@@ -241,6 +246,10 @@ impl Store for LocalStore {
             .get(&Key(principal, route.id))
             .filter(|noted| noted.is_live() && noted.version == self.version(&route.stamps));
         Eventual::Now(noted.map(|noted| noted.etag.clone()))
+    }
+
+    fn tombstones(&self) -> Arc<Tombstones> {
+        self.tombstones.clone()
     }
 
     fn entries(&self) -> Vec<EntrySummary> {

@@ -22,7 +22,7 @@ use self::{
     link::Link,
     script::millis,
 };
-use super::{EntrySummary, Key, Lease, Look, Start, Store, Version, entry::Entry};
+use super::{EntrySummary, Key, Lease, Look, Start, Store, Version, entry::Entry, tombstones::Tombstones};
 use crate::{
     Config, StartError,
     arm::{claims::Principal, digest::Digest, route::Route, stamp::Stamp},
@@ -39,6 +39,7 @@ struct Replica {
     copies: Copies,
     etags: RecentEtags,
     referrals: Referrals,
+    tombstones: Arc<Tombstones>,
     upstream: Digest,
     ttl: TtlConfig,
     max_entry_bytes: usize,
@@ -52,6 +53,7 @@ impl SharedStore {
             copies: Copies::new(config.cache.max_size.as_u64()),
             etags: RecentEtags::new(),
             referrals: Referrals::new(),
+            tombstones: Arc::new(Tombstones::new(config.ttl.tombstone)),
             upstream: Digest::of(&[config.upstream_origin().to_string()]),
             ttl: config.ttl.clone(),
             max_entry_bytes: usize::try_from(config.cache.max_entry_size.as_u64()).unwrap_or(usize::MAX),
@@ -70,14 +72,22 @@ impl Replica {
         Eventual::later(async move { read(link.run(&call).await) })
     }
 
-    /// Closes gates for at least `wait`, and gives those that were closed already.
-    fn gates(self: &Arc<Self>, gates: Vec<Digest>, wait: Duration) -> Eventual<Vec<(Digest, Duration)>> {
-        let mut call = script::call(&script::GATES);
-        call.key(gates.iter().copied().map(names::gate).collect::<Vec<_>>()).arg(millis(wait));
-        self.send(call, |waits: Option<Vec<u64>>| {
-            let waits = waits.into_iter().flatten().map(|wait| Duration::from_millis(wait).min(script::LONGEST));
-            gates.into_iter().zip(waits).filter(|(_, wait)| !wait.is_zero()).collect()
-        })
+    /// Raises a flag for at least `span`.
+    fn raise(self: &Arc<Self>, flag: String, span: Duration) -> Eventual<()> {
+        let mut call = script::call(&script::FLAGS);
+        call.key(flag).arg(millis(span));
+        self.send(call, |_: Option<()>| ())
+    }
+
+    /// For how much longer each flag is raised. Empty if the store is down.
+    fn raised(self: &Arc<Self>, flags: Vec<String>) -> Eventual<Vec<Duration>> {
+        let mut call = script::call(&script::FLAGS);
+        call.key(flags).arg(0);
+        self.send(call, |spans: Option<Vec<u64>>| spans.into_iter().flatten().map(Duration::from_millis).collect())
+    }
+
+    fn note_deleting(self: &Arc<Self>, scale_set: Key) -> Eventual<()> {
+        self.raise(names::deleting(scale_set), self.ttl.tombstone)
     }
 }
 
@@ -141,12 +151,28 @@ impl Store for SharedStore {
         self.0.noted_etag(Key(principal, route.id), route)
     }
 
+    fn note_deleting(&self, scale_set: Key) -> Eventual<()> {
+        self.0.note_deleting(scale_set)
+    }
+
+    fn is_noted_deleting(&self, scale_set: Key) -> Eventual<bool> {
+        let spans = self.0.raised(vec![names::deleting(scale_set)]);
+        spans.then(&(), |(), spans| Eventual::Now(spans.iter().any(|span| !span.is_zero())))
+    }
+
+    fn tombstones(&self) -> Arc<Tombstones> {
+        self.0.tombstones.clone()
+    }
+
     fn close_gate(&self, gate: Digest, wait: Duration) -> Eventual<()> {
-        self.0.gates(vec![gate], wait).then(&(), |(), _| Eventual::Now(()))
+        self.0.raise(names::gate(gate), wait)
     }
 
     fn closed_gates(&self, gates: &[Digest]) -> Eventual<Vec<(Digest, Duration)>> {
-        self.0.gates(gates.to_vec(), Duration::ZERO)
+        let gates = gates.to_vec();
+        self.0.raised(gates.iter().copied().map(names::gate).collect()).then(&(), |(), waits| {
+            Eventual::Now(gates.into_iter().zip(waits).filter(|(_, wait)| !wait.is_zero()).collect())
+        })
     }
 
     fn entries(&self) -> Vec<EntrySummary> {

@@ -1,17 +1,26 @@
 //! Which VMs and scale sets each principal has seen go.
 //!
 //! A tombstone never answers by itself. It only allows ARM's own 404 to be stored, so losing
-//! one costs calls and nothing else, and each replica keeps its own.
+//! one costs calls and nothing else, and each replica keeps its own. It learns from the answers
+//! that other replicas fetched as it does from its own.
 
 use std::time::Duration;
 
 use ahash::{AHashMap, RandomState};
 use parking_lot::Mutex;
 use quick_cache::{Weighter, unsync};
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::Key;
-use crate::arm::{claims::Principal, digest::Digest, document::Sighting, route::Owner};
+use crate::arm::{
+    claims::Principal,
+    digest::Digest,
+    document::{Document, Sighting},
+    route::{Owner, Route},
+    stamp::Stamp,
+    types::SCALE_SET,
+};
 
 /// Over all principals and collections.
 const MAX_RESOURCES: u64 = 100_000;
@@ -23,7 +32,8 @@ pub(crate) struct Tombstones {
 
 #[derive(Default)]
 struct Collection {
-    alive: AHashMap<Digest, Sighting>,
+    /// Each with the time of the answer that showed it.
+    alive: AHashMap<Digest, (Sighting, Instant)>,
     buried: AHashMap<Digest, Tombstone>,
 }
 
@@ -35,7 +45,16 @@ pub(crate) struct Tombstone {
     first_noted: Instant,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What a replica passes on of the tombstone under which it stored a 404.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Epitaph {
+    /// The position among the route's owners.
+    owner: usize,
+    state: Passing,
+    age: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Passing {
     /// ARM said so, or accepted a delete.
     Deleting,
@@ -51,9 +70,15 @@ impl Weighter<Key, Collection> for ResourceCount {
 }
 
 impl Collection {
+    /// Whether what is known of a resource is newer than an answer from `as_of`.
+    fn knows_better(&self, id: Digest, as_of: Instant) -> bool {
+        self.alive.get(&id).is_some_and(|(_, seen)| *seen > as_of)
+            || self.buried.get(&id).is_some_and(|tombstone| tombstone.first_noted > as_of)
+    }
+
     /// Whether this changes the resource's state.
     fn bury(&mut self, id: Digest, state: Passing, seen: Option<Sighting>) -> bool {
-        let last_seen = seen.or(self.alive.remove(&id));
+        let last_seen = seen.or(self.alive.remove(&id).map(|(sighting, _)| sighting));
         let before = self.buried.remove(&id);
         let changed = before.as_ref().is_none_or(|before| before.state != state);
         let first_noted = before.as_ref().map_or_else(Instant::now, |before| before.first_noted);
@@ -84,23 +109,56 @@ impl Tombstones {
         result
     }
 
+    /// Notes the sightings in an answer that ARM gave no earlier than `as_of`, and takes them out of it.
+    /// Gives the stamps to move: a scale set that is gone takes its VMs' entries with it.
+    pub(crate) fn learn(
+        &self,
+        principal: Principal,
+        route: &Route,
+        document: &mut Document,
+        as_of: Instant,
+    ) -> Vec<Stamp> {
+        let sightings = std::mem::take(&mut document.sightings);
+        let (collection, is_all) = match route.own_mortal() {
+            Some(owner) => (owner.collection, false),
+            None if route.is_list
+                && route.path.group().is_some()
+                && route.kind.is_some_and(|kind| kind.gets_tombstones) =>
+            {
+                (route.id, document.is_beyond_doubt && route.read().is_some_and(|read| read.lists_everything))
+            }
+            None => return Vec::new(),
+        };
+        let vanished = self.saw_as_of(Key(principal, collection), sightings, is_all, as_of);
+        let scale_sets = vanished.iter().filter(|_| route.is(SCALE_SET));
+        scale_sets.map(|set| Stamp::resource(&set.id.to_ascii_lowercase())).collect()
+    }
+
     /// Notes what ARM showed of a collection. If that `is_all` of it, gives those that newly vanished.
     pub(crate) fn saw(&self, collection: Key, sightings: Vec<Sighting>, is_all: bool) -> Vec<Sighting> {
+        self.saw_as_of(collection, sightings, is_all, Instant::now())
+    }
+
+    fn saw_as_of(&self, collection: Key, sightings: Vec<Sighting>, is_all: bool, as_of: Instant) -> Vec<Sighting> {
         let shown: ahash::AHashSet<_> = sightings.iter().map(|sighting| sighting.digest).collect();
         self.update(collection, |collection| {
             for sighting in sightings {
+                if collection.knows_better(sighting.digest, as_of) {
+                    continue;
+                }
                 if sighting.is_deleting {
                     collection.bury(sighting.digest, Passing::Deleting, Some(sighting));
                 } else {
                     collection.buried.remove(&sighting.digest);
-                    collection.alive.insert(sighting.digest, sighting);
+                    collection.alive.insert(sighting.digest, (sighting, as_of));
                 }
             }
             if !is_all {
                 return Vec::new();
             }
             let known = collection.alive.keys().chain(collection.buried.keys());
-            let absent: Vec<_> = known.filter(|id| !shown.contains(id)).copied().collect();
+            let absent: Vec<_> =
+                known.filter(|id| !shown.contains(id) && !collection.knows_better(**id, as_of)).copied().collect();
             let mut vanish =
                 |id| collection.bury(id, Passing::Gone, None).then(|| collection.buried.get(&id)?.last_seen.clone())?;
             absent.into_iter().filter_map(&mut vanish).collect()
@@ -140,6 +198,33 @@ impl Tombstones {
     /// Whether any of a path's owners has a tombstone.
     pub(crate) fn cover(&self, principal: Principal, owners: &[Owner]) -> bool {
         owners.iter().any(|owner| self.state(principal, *owner).is_some())
+    }
+
+    /// The tombstones of a path's owners.
+    pub(crate) fn epitaphs(&self, principal: Principal, owners: &[Owner]) -> Vec<Epitaph> {
+        let collections = self.collections.lock();
+        let epitaph = |(position, owner): (usize, &Owner)| {
+            let tombstone = collections.get(&Key(principal, owner.collection))?.buried.get(&owner.id)?;
+            Some(Epitaph { owner: position, state: tombstone.state, age: tombstone.first_noted.elapsed() })
+        };
+        owners.iter().enumerate().filter_map(epitaph).collect()
+    }
+
+    /// Takes on another replica's tombstones from `as_of`. They end when the originals do.
+    pub(crate) fn adopt(&self, principal: Principal, owners: &[Owner], epitaphs: &[Epitaph], as_of: Instant) {
+        for Epitaph { owner, state, age } in epitaphs {
+            let (Some(owner), Some(first_noted)) = (owners.get(*owner), as_of.checked_sub(*age)) else { continue };
+            self.update(Key(principal, owner.collection), |collection| {
+                let is_gone = collection.buried.get(&owner.id).is_some_and(|own| own.state == Passing::Gone);
+                if !is_gone && !collection.knows_better(owner.id, as_of) {
+                    collection.bury(owner.id, *state, None);
+                    collection
+                        .buried
+                        .entry(owner.id)
+                        .and_modify(|own| own.first_noted = own.first_noted.min(first_noted));
+                }
+            });
+        }
     }
 
     /// The tombstones in a collection, which is named by the digest of its path.

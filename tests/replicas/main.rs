@@ -1,10 +1,20 @@
 //! Several replicas on one Redis or Valkey server keep the promises of one process.
 
+#[path = "../promises/checker.rs"]
+mod checker;
 mod contents;
+mod deletions;
+#[path = "../promises/driver.rs"]
+mod driver;
+#[path = "../promises/evidence.rs"]
+mod evidence;
 mod fleet;
 mod leases;
 mod outages;
+mod promises;
 mod savings;
+#[path = "../promises/scenario.rs"]
+mod scenario;
 mod server;
 mod sharing;
 mod start_up;

@@ -173,3 +173,16 @@ async fn hit_costs_one_round_trip() {
     })
     .await;
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn throttling_seen_by_one_replica_holds_back_the_others() {
+    with_healthy_fleet(async |fleet| {
+        let disks = ["a", "b"].map(|name| url(&fleet.arm.group().add_disk(name)));
+        fleet.arm.inject(Matcher::any(), Fault::Throttle(300), 1);
+        assert_eq!(fleet.callers[0].get(&disks[0]).await.status, 429);
+        assert_eq!(fleet.callers[1].get(&disks[1]).await.status, 429);
+        assert_eq!(fleet.calls(), 1);
+    })
+    .await;
+}

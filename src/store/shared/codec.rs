@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::{
     arm::{document::Document, route::Route},
-    store::{Start, Ticket, Version, entry::Entry, offload::offload},
+    store::{Start, Ticket, Version, entry::Entry, offload::offload, tombstones::Epitaph},
 };
 
 /// Changes with the layout, or with the meaning of any field.
@@ -31,6 +31,14 @@ struct Head {
     length: usize,
     /// False for a body too small to be worth it.
     is_compressed: bool,
+    epitaphs: Vec<Epitaph>,
+}
+
+/// An entry that still has its sightings.
+pub(super) struct Decoded {
+    pub(super) entry: Entry,
+    pub(super) route: Route,
+    pub(super) epitaphs: Vec<Epitaph>,
 }
 
 /// One moment on both clocks. `local` is no later than `store`, so ages err on the old side.
@@ -41,7 +49,7 @@ pub(super) struct Clocks {
 }
 
 /// `name` is the entry's key in the store. `None` if a header is not text.
-pub(super) fn encode(name: &str, entry: &Entry) -> Option<Vec<u8>> {
+pub(super) fn encode(name: &str, entry: &Entry, epitaphs: Vec<Epitaph>) -> Option<Vec<u8>> {
     let text = |value: &HeaderValue| str::from_utf8(value.as_bytes()).ok().map(str::to_owned);
     let headers = entry.headers.iter().map(|(name, value)| Some((name.to_string(), text(value)?)));
     let head = Head {
@@ -56,13 +64,14 @@ pub(super) fn encode(name: &str, entry: &Entry) -> Option<Vec<u8>> {
         life_on_error: entry.life_on_error,
         length: entry.body.len(),
         is_compressed: entry.gzip.is_some(),
+        epitaphs,
     };
     let rest = [&serde_json::to_vec(&head).ok()?[..], b"\n", entry.gzip.as_ref().unwrap_or(&entry.body)].concat();
     Some([&[FORMAT][..], &checksum(name, &rest), &rest].concat())
 }
 
 /// `None` for anything but what [`encode`] gave for `name`, and for a body over `max_bytes`.
-pub(super) async fn decode(name: &str, value: Vec<u8>, clocks: Clocks, max_bytes: usize) -> Option<Entry> {
+pub(super) async fn decode(name: &str, value: Vec<u8>, clocks: Clocks, max_bytes: usize) -> Option<Decoded> {
     let (sum, rest) = value.strip_prefix(&[FORMAT])?.split_first_chunk()?;
     if *sum != checksum(name, rest) {
         return None;
@@ -73,19 +82,19 @@ pub(super) async fn decode(name: &str, value: Vec<u8>, clocks: Clocks, max_bytes
     offload(head.length, move || rebuild(head, payload, clocks)).await
 }
 
-fn rebuild(head: Head, payload: Bytes, clocks: Clocks) -> Option<Entry> {
+fn rebuild(head: Head, payload: Bytes, clocks: Clocks) -> Option<Decoded> {
     let (body, gzip) =
         if head.is_compressed { (inflate(&payload, head.length)?, Some(payload)) } else { (payload, None) };
     let status = StatusCode::from_u16(head.status).ok()?;
+    let route = Route::new(&Method::GET, &head.url, None);
     let mut document = match status {
-        StatusCode::OK => Document::read(&Route::new(&Method::GET, &head.url, None), &body)?,
+        StatusCode::OK => Document::read(&route, &body)?,
         _ => Document::default(),
     };
     document.etag = head.etag.and_then(|etag| etag.try_into().ok());
-    document.sightings = Vec::new();
     let header = |(name, value): (String, String)| Some((HeaderName::try_from(name).ok()?, value.try_into().ok()?));
     let age = Duration::from_micros(clocks.store.0.saturating_sub(head.ticket));
-    Some(Entry {
+    let entry = Entry {
         url: head.url,
         status,
         headers: head.headers.into_iter().map(header).collect::<Option<_>>()?,
@@ -101,7 +110,8 @@ fn rebuild(head: Head, payload: Bytes, clocks: Clocks) -> Option<Entry> {
         life: head.life,
         life_on_error: head.life_on_error,
         generation: Entry::next_generation(),
-    })
+    };
+    Some(Decoded { entry, route, epitaphs: head.epitaphs })
 }
 
 fn inflate(gzip: &[u8], length: usize) -> Option<Bytes> {

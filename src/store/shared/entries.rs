@@ -2,18 +2,25 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::future::join_all;
+use http::StatusCode;
 use tokio::time::Instant;
 
 use super::{
     Replica,
-    codec::{self, Clocks},
+    codec::{self, Clocks, Decoded},
     etags::RECORD_LIFE,
     names,
     script::{self, micros, millis, parse_version, unknown_version},
 };
 use crate::{
-    arm::{claims::Principal, route::Route},
-    store::{Key, Look, SETTLING, SourceState, Start, Ticket, entry::Entry, offload::offload},
+    arm::{claims::Principal, route::Route, types::SCALE_SET},
+    store::{
+        Key, Look, SETTLING, SourceState, Start, Ticket,
+        entry::Entry,
+        offload::offload,
+        tombstones::{Epitaph, Passing},
+    },
 };
 
 /// A larger value is fetched by a trip of its own, once, however many readers find it at a time.
@@ -63,7 +70,9 @@ impl Replica {
             let (version, ticket) = (parse_version(&version), Ticket(ticket));
             let entry = match ticket {
                 NO_TICKET => None,
-                _ => self.copies.resolve(key, (ticket, version), held, self.load(&name, value, clocks)).await,
+                _ => {
+                    self.copies.resolve(key, (ticket, version), held, self.load(principal, &name, value, clocks)).await
+                }
             };
             *state = SourceState { version, answered: Ticket(answered), entry };
         }
@@ -71,12 +80,26 @@ impl Replica {
         Some(look)
     }
 
-    async fn load(&self, name: &str, value: Option<Vec<u8>>, clocks: Clocks) -> Option<Entry> {
+    /// Decodes another replica's entry, and learns from it which VMs and scale sets are gone.
+    async fn load(&self, principal: Principal, name: &str, value: Option<Vec<u8>>, clocks: Clocks) -> Option<Entry> {
         let value = match value {
             Some(value) => value,
             None => self.link.run::<Option<_>>(&script::VALUE.key(name)).await??,
         };
-        codec::decode(name, value, clocks, self.max_entry_bytes).await
+        let Decoded { mut entry, route, epitaphs } = codec::decode(name, value, clocks, self.max_entry_bytes).await?;
+        let tombstones = self.tombstones.clone();
+        let (entry, outdated) = offload(entry.document.sightings.len() * 256, move || {
+            tombstones.adopt(principal, &route.owners, &epitaphs, entry.start.sent);
+            let is_answer = entry.status == StatusCode::OK;
+            let outdated =
+                is_answer.then(|| tombstones.learn(principal, &route, &mut entry.document, entry.start.sent));
+            (entry, outdated.unwrap_or_default())
+        })
+        .await;
+        if !outdated.is_empty() {
+            self.link.bump(&outdated).await;
+        }
+        Some(entry)
     }
 
     pub(super) async fn begin(&self, principal: Principal, route: &Route) -> Start {
@@ -89,16 +112,19 @@ impl Replica {
         Start { ticket, version, sent: Instant::now(), follows_write }
     }
 
-    pub(super) async fn finish(&self, principal: Principal, route: Arc<Route>, entry: Option<Arc<Entry>>) {
+    pub(super) async fn finish(self: Arc<Self>, principal: Principal, route: Arc<Route>, entry: Option<Arc<Entry>>) {
         let Some(read) = route.read() else { return };
         let key = Key(principal, read.own().url);
+        self.share_deletions(principal, &route).await;
         let name = names::entry(self.upstream, key);
         let mut call = script::call(&script::FINISH);
         call.key(names::ledger(principal)).key(&name).key(names::stamps(&route.stamps)).arg(key.1.to_string());
         let entry = entry.filter(|entry| entry.start.ticket != NO_TICKET && entry.is_of_use(Instant::now()));
         if let Some(entry) = entry.clone() {
+            let owners = if entry.status == StatusCode::OK { &[][..] } else { &route.owners };
+            let epitaphs = self.tombstones.epitaphs(principal, owners);
             call = offload(entry.body.len(), move || {
-                append_entry(&mut call, &name, &route, &entry);
+                append_entry(&mut call, &name, &route, &entry, epitaphs);
                 call
             })
             .await;
@@ -115,10 +141,29 @@ impl Replica {
             }
         }
     }
+
+    /// Passes on the scale sets that an answer for `route` has shown as being deleted.
+    async fn share_deletions(self: &Arc<Self>, principal: Principal, route: &Route) {
+        if !route.is(SCALE_SET) {
+            return;
+        }
+        let own = route.own_mortal();
+        let tombstones = self.tombstones.within(Key(principal, own.map_or(route.id, |own| own.collection)));
+        let deleting = tombstones.into_iter().filter(|tombstone| tombstone.state == Passing::Deleting);
+        let ids = deleting.filter_map(|tombstone| Some(tombstone.last_seen?.digest));
+        let ids: Vec<_> = ids.filter(|id| own.is_none_or(|own| own.id == *id)).collect();
+        join_all(ids.into_iter().map(|id| self.note_deleting(Key(principal, id)).into_future())).await;
+    }
 }
 
-fn append_entry(call: &mut redis::ScriptInvocation<'_>, name: &str, route: &Route, entry: &Entry) {
-    let Some(value) = codec::encode(name, entry) else { return };
+fn append_entry(
+    call: &mut redis::ScriptInvocation<'_>,
+    name: &str,
+    route: &Route,
+    entry: &Entry,
+    epitaphs: Vec<Epitaph>,
+) {
+    let Some(value) = codec::encode(name, entry, epitaphs) else { return };
     let remaining = entry.life.max(entry.life_on_error).saturating_sub(entry.age(Instant::now()));
     call.arg(entry.start.ticket.0).arg(script::version_text(entry.start.version));
     call.arg(micros(entry.life)).arg(millis(remaining).max(1)).arg(value);

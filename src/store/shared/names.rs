@@ -32,6 +32,10 @@ pub(super) fn guard_record(resource: Key) -> String {
     format!("armcache:etag:{}", digest(&[resource.0.0, resource.1]))
 }
 
+pub(super) fn deleting(scale_set: Key) -> String {
+    format!("armcache:deleting:{}", digest(&[scale_set.0.0, scale_set.1]))
+}
+
 pub(super) fn gate(gate: Digest) -> String {
     format!("armcache:gate:{gate}")
 }

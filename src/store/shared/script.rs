@@ -20,7 +20,7 @@ scripts! {
     BUMP = "bump.lua",
     COUNT_MISS = "count_miss.lua",
     FINISH = "finish.lua",
-    GATES = "gates.lua",
+    FLAGS = "flags.lua",
     HEARTBEAT = "heartbeat.lua",
     HOLD = "hold.lua",
     LEASE = "lease.lua",
@@ -31,7 +31,7 @@ scripts! {
 }
 
 /// Longer spans are cut to this, which Lua's numbers hold exactly.
-pub(super) const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Starts a call. Its first argument is the value for any stamp that it sets.
 pub(super) fn call(script: &'static Script) -> ScriptInvocation<'static> {
