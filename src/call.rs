@@ -67,6 +67,9 @@ pub(crate) trait Fill: Send + Sync {
     /// Called right before each attempt leaves, so that time spent waiting for quota does not age the answer.
     fn depart(self: Arc<Self>) -> Eventual<()>;
 
+    /// The last attempt is void and another may follow, which later readers can still share.
+    fn turn_back(&self) {}
+
     /// Asks to hold `bytes` more of the answer in memory. After a refusal it is streamed.
     fn reserve(&self, bytes: usize) -> bool;
 

@@ -34,7 +34,7 @@ use crate::{
         throttle::{Quota, Throttle},
     },
     metrics::{Cause, Metrics},
-    store::{self, EntrySummary, Store, tombstones::Tombstones},
+    store::{self, EntrySummary, Store},
     upstream::{Upstream, client},
 };
 
@@ -64,7 +64,7 @@ impl Proxy {
     pub async fn with_transport(config: &Config, transport: Transport) -> Result<Self, StartError> {
         let metrics = Arc::new(Metrics::new());
         let store = store::open(config, &metrics).await?;
-        let tombstones = Arc::new(Tombstones::new(config.ttl.tombstone));
+        let tombstones = store.tombstones();
         let quota = Arc::new(Quota::new(config, &metrics, store.clone()));
         let writes = TaskTracker::new();
         let via = HeaderValue::try_from(format!("1.1 armcache-{:016x}", fastrand::u64(..)))
