@@ -41,6 +41,8 @@ impl Rig {
     }
 
     pub(crate) async fn before(arm: Simulator, settings: &str) -> Self {
+        // The proxy draws its jitter from this thread.
+        fastrand::seed(1);
         let proxy = proxy_before(&arm, toml::from_str::<Config>(settings).unwrap()).await;
         let token = arm.token("controller", Role::Contributor);
         Self { caller: Caller::new(&proxy, &token), arm, proxy, token }
