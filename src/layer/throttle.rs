@@ -126,6 +126,9 @@ impl Quota {
             };
             let Some(pause) = pause else { return result };
             drop(result);
+            if let Some(fill) = &call.fill {
+                fill.turn_back();
+            }
             if !pause.is_zero() {
                 sleep(pause).await;
             }
