@@ -13,10 +13,11 @@ use std::{sync::Arc, time::Duration};
 
 use http::HeaderValue;
 use redis::{FromRedisValue, ScriptInvocation};
+use tokio::sync::Semaphore;
 
 use self::{
     copies::Copies,
-    entries::blind_look,
+    entries::{CARRIERS, blind_look},
     etags::RecentEtags,
     lease::{Referrals, without_lease},
     link::Link,
@@ -37,6 +38,7 @@ pub(crate) struct SharedStore(Arc<Replica>);
 struct Replica {
     link: Arc<Link>,
     copies: Copies,
+    carriers: Semaphore,
     etags: RecentEtags,
     referrals: Referrals,
     tombstones: Arc<Tombstones>,
@@ -51,6 +53,7 @@ impl SharedStore {
         Ok(Self(Arc::new(Replica {
             link: Link::open(url, metrics).await?,
             copies: Copies::new(config.cache.max_size.as_u64()),
+            carriers: Semaphore::new(CARRIERS),
             etags: RecentEtags::new(),
             referrals: Referrals::new(),
             tombstones: Arc::new(Tombstones::new(config.ttl.tombstone)),

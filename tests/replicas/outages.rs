@@ -1,5 +1,8 @@
 //! The store dies, stalls or fills up.
 
+use std::time::{Duration, Instant};
+
+use arm_simulator::{Fault, Matcher};
 use futures_util::future::join_all;
 use redis::cmd;
 use serde_json::json;
@@ -45,8 +48,8 @@ async fn without_the_store_a_read_joins_no_fetch_from_before_a_write() {
     let set = url(&fleet.arm.group().add_availability_set("set"));
     fleet.store.kill();
     fleet.until_down().await;
-    let delay = arm_simulator::Fault::Delay(std::time::Duration::from_secs(3));
-    fleet.arm.inject(arm_simulator::Matcher::any().method("GET"), delay, 1);
+    let delay = Fault::Delay(Duration::from_secs(3));
+    fleet.arm.inject(Matcher::any().method("GET"), delay, 1);
     let write_and_read = async {
         eventually("the slow read has reached ARM", || fleet.calls() == 1).await;
         tag(&fleet, &set, "new").await;
@@ -64,7 +67,9 @@ async fn write_during_a_pause_is_read_on_all_replicas() {
     fleet.store.pause();
     // Or the bump would wait in the socket, and be delivered after all.
     fleet.until_down().await;
+    let sent = Instant::now();
     tag(&fleet, &set, "new").await;
+    assert!(sent.elapsed() >= Duration::from_secs(1), "the response was not held for two heartbeats");
     fleet.store.resume();
     fleet.until_up().await;
     assert_all_read(&fleet, &set, "new").await;

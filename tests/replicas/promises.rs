@@ -40,11 +40,11 @@ async fn assert_promises_hold(first_seed: u64, scale: f64, troubles: &[Trouble])
         coverage.add(checker::check(&scenario, &trace));
         errors += proxies.iter().map(|proxy| reading(proxy, "store_errors_total")).sum::<f64>();
         let seen = ["hit", "hit; detail=member", "hit; detail=tombstone", "fwd=miss; collapsed; detail=listed"];
+        println!("seed {seed}, {troubles:?}, {errors} store errors so far: {coverage:?}");
         if seen.iter().all(|what| coverage.0.contains_key(*what)) {
             break;
         }
     }
-    println!("{troubles:?}, {errors} store errors: {coverage:?}");
     coverage.assert_thorough();
     assert!(troubles.is_empty() || errors > 0.0, "no replica noticed the trouble");
 }

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use arm_simulator::{Fault, Matcher, Role, ScaleSet, forge};
+use arm_simulator::{Fault, Matcher, Role, SUBSCRIPTION, ScaleSet, forge};
+use futures_util::future::join_all;
 use harness::Caller;
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::fleet::{eventually, url, with_healthy_fleet};
+use crate::fleet::{eventually, reading, url, with_healthy_fleet};
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
@@ -164,7 +165,7 @@ async fn hit_costs_one_round_trip() {
             (0..10).map(|number| fleet.arm.group().add_public_ip(&format!("ip-{number}"))).collect();
         let list = fleet.arm.group().network("publicIPAddresses");
         fleet.callers[0].get(&url(&list)).await;
-        let round_trips = || crate::fleet::reading(&fleet.proxies[1], "store_round_trips_total");
+        let round_trips = || reading(&fleet.proxies[1], "store_round_trips_total");
         let before = round_trips();
         for id in addresses.iter().chain([&list]) {
             assert!(fleet.callers[1].get(&url(id)).await.is_hit());
@@ -183,6 +184,34 @@ async fn throttling_seen_by_one_replica_holds_back_the_others() {
         assert_eq!(fleet.callers[0].get(&disks[0]).await.status, 429);
         assert_eq!(fleet.callers[1].get(&disks[1]).await.status, 429);
         assert_eq!(fleet.calls(), 1);
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn large_entry_is_not_moved_for_each_reader() {
+    with_healthy_fleet(async |fleet| {
+        fleet.arm.configure(|arm| arm.sku_list_bytes = 6 << 20);
+        let skus = url(&format!("/subscriptions/{SUBSCRIPTION}/providers/Microsoft.Compute/skus"));
+        let fetched = fleet.callers[0].get(&skus).await;
+        let size = |key| fleet.store.query::<usize>(redis::cmd("HSTRLEN").arg(key).arg("value"));
+        let stored = fleet.store.keys("entry").into_iter().map(size).max().unwrap();
+        assert!((64 << 10..fetched.body.len() / 4).contains(&stored), "{stored} bytes");
+
+        let round_trips = reading(&fleet.proxies[1], "store_round_trips_total");
+        assert!(fleet.callers[1].get(&skus).await.is_hit());
+        assert_eq!(reading(&fleet.proxies[1], "store_round_trips_total") - round_trips, 1.0);
+
+        fleet.store.query::<()>(redis::cmd("CONFIG").arg("RESETSTAT"));
+        let read = async |_| {
+            let reply = fleet.callers[2].get(&skus).await;
+            assert!(reply.is_hit() && reply.body == fetched.body);
+        };
+        join_all((0..20).map(read)).await;
+        let statistics: redis::InfoDict = fleet.store.query(redis::cmd("INFO").arg("stats"));
+        let moved: usize = statistics.get("total_net_output_bytes").unwrap();
+        assert!(moved < stored * 4, "{moved} bytes moved for a value of {stored}");
     })
     .await;
 }

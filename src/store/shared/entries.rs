@@ -23,8 +23,13 @@ use crate::{
     },
 };
 
-/// A larger value is fetched by a trip of its own, once, however many readers find it at a time.
-const LARGEST_INLINE_VALUE: usize = 64 * 1024;
+/// A larger value could hold up the connection for longer than a heartbeat, so it is not kept.
+const LARGEST_VALUE: usize = 16 << 20;
+
+/// What any look may bring back. Only [`CARRIERS`] at a time may bring more, so that a crowd of
+/// readers does not pull one large entry many times. The others wait for that copy, or ask for it.
+const SMALL_VALUE: usize = 64 << 10;
+pub(super) const CARRIERS: usize = 2;
 
 /// Stands for no entry, and for a fetch whose start the store did not see.
 const NO_TICKET: Ticket = Ticket(0);
@@ -49,7 +54,8 @@ impl Replica {
         let resource = Key(principal, route.id);
         let mut call = script::call(&script::LOOK);
         call.key(names::ledger(principal)).key(names::guard_record(resource));
-        call.arg(LARGEST_INLINE_VALUE).arg(route.id.to_string());
+        let carrier = self.carriers.try_acquire();
+        call.arg(if carrier.is_ok() { LARGEST_VALUE } else { SMALL_VALUE }).arg(route.id.to_string());
         call.arg(if route.is_resource() { micros(max_age) } else { 0 }).arg(millis(RECORD_LIFE));
         let mut known = Vec::with_capacity(sources.len());
         for source in sources {
@@ -163,7 +169,7 @@ fn append_entry(
     entry: &Entry,
     epitaphs: Vec<Epitaph>,
 ) {
-    let Some(value) = codec::encode(name, entry, epitaphs) else { return };
+    let Some(value) = codec::encode(name, entry, epitaphs).filter(|value| value.len() <= LARGEST_VALUE) else { return };
     let remaining = entry.life.max(entry.life_on_error).saturating_sub(entry.age(Instant::now()));
     call.arg(entry.start.ticket.0).arg(script::version_text(entry.start.version));
     call.arg(micros(entry.life)).arg(millis(remaining).max(1)).arg(value);
