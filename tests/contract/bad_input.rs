@@ -1,0 +1,136 @@
+//! The proxy's own errors have ARM's shape, and nothing doubtful is stored.
+
+use std::time::Duration;
+
+use armcache::{Config, Proxy};
+use harness::Caller;
+use http::Method;
+use serde_json::{Value, json};
+use wiremock::ResponseTemplate;
+
+use crate::rig::*;
+
+#[tokio::test]
+async fn upstream_that_refuses_connections_gives_502() {
+    // Bound, so that nobody else has the port, but not listening.
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let upstream = format!("http://{}", socket.local_addr().unwrap()).parse().ok();
+    let caller = Caller::new(&Proxy::new(&Config { upstream, ..config("") }).await.unwrap(), "token");
+    for reply in [caller.get(&vm()).await, caller.get(GROUP).await, caller.delete(&vm()).await] {
+        assert_own_error(&reply, 502, "BadGateway");
+        assert!(reply.json().to_string().contains("refused"), "{reply:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn silent_upstream_gives_504_before_clients_give_up() {
+    let rig = Scripted::new(config(""), |_, answer| answer.delay = Duration::from_hours(1)).await;
+    for url in [&vm(), GROUP, OPERATION] {
+        let reply = tokio::time::timeout(Duration::from_secs(60), rig.caller.get(url)).await.unwrap();
+        assert_own_error(&reply, 504, "GatewayTimeout");
+    }
+}
+
+#[tokio::test]
+async fn oversized_requests_are_refused_without_a_call() {
+    let rig = Wired::new().await;
+    assert_own_error(&rig.caller.send(Method::PUT, &vm(), vec![0; (8 << 20) + 1]).await, 413, "RequestContentTooLarge");
+    assert_own_error(&rig.caller.get(&format!("/{}", "a".repeat(16 << 10))).await, 414, "RequestUriTooLong");
+    let padded = rig.caller.with("x-pad", &"a".repeat(64 << 10));
+    assert_own_error(&padded.get(&vm()).await, 431, "RequestHeaderFieldsTooLarge");
+    assert_eq!(rig.calls().await, 0);
+}
+
+#[tokio::test]
+async fn request_that_comes_back_to_the_proxy_is_refused() {
+    let rig = Wired::new().await;
+    rig.caller.get(GROUP).await;
+    let via = format!("1.1 other, {}", rig.last_request().await.headers["via"].to_str().unwrap());
+    assert_own_error(&rig.caller.with("via", &via).get(GROUP).await, 508, "LoopDetected");
+}
+
+#[tokio::test]
+async fn malformed_reply_is_passed_on_and_never_stored() {
+    let rig = Wired::new().await;
+    let bodies: [&[u8]; 6] = [
+        b"{\"value\": [{\"id\": \"a\"}",
+        b"{\"value\": [], \"nextLink\": \"http",
+        b"{\"value\": []} {}",
+        b"{\"value\": [\"\xff\"]}",
+        b"<html>Service Unavailable</html>",
+        b"\"text\"",
+    ];
+    for url in [vm(), compute("disks"), SKUS.into(), METADATA.into()] {
+        for body in bodies {
+            rig.on("GET", &url, ResponseTemplate::new(200).set_body_raw(body, "application/json"));
+            assert_eq!(rig.caller.get(&url).await.body, body);
+            assert!(!rig.is_cached(&url).await, "{url}: {}", body.escape_ascii());
+        }
+        // One bad answer does not keep the next from being stored.
+        rig.on("GET", &url, ok(json!({"value": []})));
+        rig.warm(&url).await;
+    }
+}
+
+#[tokio::test]
+async fn reply_in_an_unknown_encoding_is_passed_on_and_never_stored() {
+    let rig = Wired::new().await;
+    rig.on("GET", &vm(), ok(json!({"name": "vm"})).insert_header("content-encoding", "br"));
+    assert_eq!(rig.caller.get(&vm()).await.header("content-encoding"), Some("br"));
+    assert!(!rig.is_cached(&vm()).await);
+}
+
+#[tokio::test]
+async fn list_whose_value_is_no_array_is_passed_on_and_never_stored() {
+    let (rig, url) = (Wired::new().await, compute("disks"));
+    for list in [json!({"value": null}), json!({"value": {"id": "a"}}), json!({"value": "a"}), json!({"values": []})] {
+        rig.on("GET", &url, ok(list.clone()));
+        assert_eq!(rig.caller.get(&url).await.json(), list);
+        assert!(!rig.is_cached(&url).await, "{list}");
+    }
+}
+
+fn member(tail: &str, properties: Value) -> Value {
+    json!({"id": path_of(&network(tail)), "name": "name", "properties": properties})
+}
+
+#[tokio::test]
+async fn nothing_is_derived_from_doubtful_members() {
+    let rig = Wired::new().await;
+    let table = |name: &str| {
+        member(
+            &format!("routeTables/{name}"),
+            json!({"routes": [member(&format!("routeTables/{name}/routes/r"), json!({}))]}),
+        )
+    };
+    let without = |name: &str, field: &str| {
+        let mut table = table(name);
+        table.as_object_mut().unwrap().remove(field);
+        table
+    };
+    let in_an_array = json!([path_of(&network("routeTables/array")), "name", null]);
+    let doubtful = [table("twice"), table("TWICE"), without("nameless", "name"), without("idless", "id"), in_an_array];
+    let list = json!({"value": ([&doubtful[..], &[json!(null), json!(7), table("sound")]].concat())});
+    rig.on("GET", &network("routeTables"), ok(list.clone()));
+    for name in ["sound", "twice", "nameless", "idless", "array"] {
+        for tail in ["", "/routes/r"] {
+            assert_eq!(rig.caller.with("cache-control", "no-cache").get(&network("routeTables")).await.json(), list);
+            let url = network(&format!("routeTables/{name}{tail}"));
+            assert_eq!(rig.is_cached(&url).await, name == "sound", "{url}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn parent_that_also_names_its_subnets_still_answers_for_its_children() {
+    let rig = Wired::new().await;
+    for (kind, children) in [("routeTables", "routes"), ("networkSecurityGroups", "securityRules")] {
+        let (parent, child) = (format!("{kind}/a"), format!("{kind}/a/{children}/b"));
+        let subnets = json!([{"id": path_of(&network("virtualNetworks/v/subnets/s"))}]);
+        let listed = member(&parent, json!({children: [member(&child, json!({}))], "subnets": subnets}));
+        rig.on("GET", &network(kind), ok(json!({"value": [listed]})));
+        rig.caller.get(&network(kind)).await;
+        assert!(rig.is_cached(&network(&parent)).await && rig.is_cached(&network(&child)).await, "{kind}");
+    }
+}
