@@ -1,0 +1,6 @@
+//! The proxy under a broken upstream, callers that leave, and more load than its bounds allow.
+
+mod bounds;
+mod callers;
+mod upstream;
+mod wire;
