@@ -237,3 +237,6 @@ fn is_transitional(body: &[u8]) -> bool {
         })
     })
 }
+
+#[cfg(test)]
+mod tests;

@@ -150,3 +150,6 @@ fn only_reads(path: &ArmPath) -> bool {
     path.as_str().starts_with("/providers/microsoft.resourcegraph/")
         || names_an_action && (action.starts_with("list") || READING_ACTIONS.contains(&action))
 }
+
+#[cfg(test)]
+mod tests;

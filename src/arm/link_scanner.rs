@@ -115,3 +115,6 @@ impl<F: Fn(&str) -> Option<String>> LinkScanner<F> {
         serde_json::from_slice(&quoted).is_ok_and(|name: String| is_link_field(&name))
     }
 }
+
+#[cfg(test)]
+mod tests;

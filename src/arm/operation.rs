@@ -85,3 +85,6 @@ pub(crate) fn untag(target: &str) -> Option<(String, Effect)> {
         false => (format!("{path}?{}", parameters.join("&")), effect),
     })
 }
+
+#[cfg(test)]
+mod tests;

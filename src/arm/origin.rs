@@ -87,3 +87,6 @@ impl fmt::Display for Origin {
         write!(f, "{}://{}", self.scheme, self.authority)
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -64,3 +64,6 @@ pub(crate) fn merge(pages: &[impl AsRef<[u8]>]) -> Vec<u8> {
     list.extend(b"]}");
     list
 }
+
+#[cfg(test)]
+mod tests;

@@ -107,3 +107,6 @@ fn is_plain_segment(segment: &str) -> bool {
         |c: char| matches!(c, '/' | '\\' | '%' | ';' | '?' | '#' | char::REPLACEMENT_CHARACTER) || c.is_control();
     !segment.is_empty() && !segment.ends_with(['.', ' ']) && !segment.starts_with(' ') && !segment.contains(is_odd)
 }
+
+#[cfg(test)]
+mod tests;

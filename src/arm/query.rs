@@ -57,3 +57,6 @@ impl<'a> Query<'a> {
         self.values("expand").chain(self.values("select")).any(|value| value.to_ascii_lowercase().contains("userdata"))
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -212,3 +212,8 @@ fn owners(path: &ArmPath, kind: TypeId) -> Box<[Owner]> {
     let digest = |segments| Digest::of(&[path.prefix(offset + segments)]);
     ends.into_iter().map(|end| Owner { collection: digest(end - 1), id: digest(end) }).collect()
 }
+
+#[cfg(test)]
+pub(super) mod samples;
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,52 @@
+use http::Method;
+use proptest::{prelude::*, sample::select};
+
+use super::{Effect, stamps_under};
+use crate::arm::{path::ArmPath, route::Route, route::samples::*, stamp::Stamp};
+
+/// Whether moving `stamps` outdates every stored answer that could serve a GET of `path`.
+fn outdates(stamps: &[Stamp], path: &str) -> bool {
+    let route = Route::new(&Method::GET, &format!("{path}?api-version=1"), None);
+    let mut sources = route.read().into_iter().flat_map(|read| &read.sources);
+    sources.all(|source| source.stamps.iter().any(|stamp| stamps.contains(stamp)))
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn write_outdates_its_own_path_and_each_parent_and_list_above(
+        path in table_path(),
+        choices in choices(),
+        method in select(vec![Method::PUT, Method::PATCH, Method::DELETE, Method::POST]),
+    ) {
+        let is_resource = ArmPath::parse(&path).segments().count().is_multiple_of(2);
+        let action = if method == Method::POST && is_resource { "/restart" } else { "" };
+        let written = ArmPath::parse(&respell(&format!("{path}{action}"), &choices));
+        let stamps = Effect::of_write(&method, &written).stamps();
+        for (end, _) in format!("{path}/").match_indices('/') {
+            prop_assert!(outdates(&stamps, &path[..end]), "{}", &path[..end]);
+        }
+    }
+
+    #[test]
+    fn write_to_any_target_outdates_reads_of_it(target in wild_target()) {
+        let path = target.split('?').next().unwrap();
+        prop_assert!(outdates(&Effect::of_write(&Method::PUT, &ArmPath::parse(path)).stamps(), path));
+    }
+
+    #[test]
+    fn purge_outdates_all_that_is_under_its_prefix(path in table_path()) {
+        for (end, _) in format!("{path}/").match_indices('/') {
+            prop_assert!(outdates(&stamps_under(&ArmPath::parse(&path[..end])), &path), "{}", &path[..end]);
+        }
+    }
+
+    #[test]
+    fn body_only_ever_widens_an_effect(path in table_path(), body in wild_body()) {
+        let narrow = Effect::of_write(&Method::PUT, &ArmPath::parse(&path));
+        let mut effect = narrow.clone();
+        effect.widen_by_body(&body);
+        prop_assert!(effect == narrow || effect == Effect::Everything);
+    }
+}
