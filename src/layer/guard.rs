@@ -80,6 +80,9 @@ impl Guard {
         if reply.response.status().is_success() {
             if let Some((collection, ids)) = deleted {
                 self.tombstones.deleted(Key(principal, collection), ids);
+                if method == Method::DELETE && route.is(SCALE_SET) {
+                    self.store.note_deleting(Key(principal, route.id)).await;
+                }
             } else if let Some(owner) = route.own_mortal().filter(|_| method == Method::PUT) {
                 self.tombstones.revived(principal, owner);
             }
@@ -107,7 +110,9 @@ impl Guard {
     async fn is_scale_set_deleting(&self, principal: Principal, call: &Call, next: &Stack) -> bool {
         let is_update = [Method::PUT, Method::PATCH].contains(&call.method) && call.route.is(SCALE_SET);
         let Some(owner) = call.route.own_mortal().filter(|_| is_update) else { return false };
-        if self.tombstones.state(principal, owner) != Some(Passing::Deleting) {
+        if self.tombstones.state(principal, owner) != Some(Passing::Deleting)
+            && !self.store.is_noted_deleting(Key(principal, owner.id)).await
+        {
             return false;
         }
         let query = Query::parse(call.target.query().unwrap_or_default());
