@@ -45,6 +45,9 @@ struct Flags {
     /// Scheme and authority of links [default: the listener's]
     #[arg(long)]
     origin: Option<http::Uri>,
+    /// Scheme and authority of the login endpoint [default: the listener's]
+    #[arg(long)]
+    login_origin: Option<http::Uri>,
 
     /// VMs, spread over the scale sets pool0, pool1, ...
     #[arg(long, default_value_t = 60)]
@@ -160,13 +163,14 @@ impl Flags {
     }
 
     fn config(&self) -> io::Result<Config> {
-        if self.origin.as_ref().is_some_and(|origin| origin.scheme().is_none() || origin.path() != "/") {
-            return Err(io::Error::other("--origin must be a scheme and an authority, such as https://arm.test"));
+        if self.origins().any(|origin| origin.scheme().is_none() || origin.path() != "/") {
+            return Err(io::Error::other("an origin must be a scheme and an authority, such as https://arm.test"));
         }
         let latency = |base| Latency { base, jitter: self.jitter };
         Ok(Config {
             seed: self.seed,
             origin: self.origin.as_ref().map(ToString::to_string),
+            login_origin: self.login_origin.as_ref().map(ToString::to_string),
             page_size: self.page_size,
             empty_pages: self.empty_pages,
             member_latency: latency(self.member_latency),
@@ -182,14 +186,18 @@ impl Flags {
         })
     }
 
+    fn origins(&self) -> impl Iterator<Item = &http::Uri> {
+        self.origin.iter().chain(&self.login_origin)
+    }
+
     fn tls_settings(&self) -> io::Result<Option<Tls>> {
         let read = |path: &Path| fs::read(path).map_err(naming(path));
         match self.tls_cert.as_ref().zip(self.tls_key.as_ref()) {
             Some((chain, key)) => Tls::from_pem(&read(chain)?, &read(key)?).map(Some),
             None if self.tls => {
-                let origin = self.origin.as_ref().and_then(|origin| origin.host()).map(str::to_owned);
+                let hosts = self.origins().filter_map(|origin| origin.host()).map(str::to_owned);
                 let names: Vec<_> =
-                    self.tls_name.iter().cloned().chain(origin).chain([self.listen.ip().to_string()]).collect();
+                    self.tls_name.iter().cloned().chain(hosts).chain([self.listen.ip().to_string()]).collect();
                 Tls::generate(&names).map(Some)
             }
             None => Ok(None),

@@ -10,6 +10,8 @@ pub struct Config {
     /// Scheme and authority of every link. Unset, it is the first listener's URL, or
     /// `https://arm.test` without a listener.
     pub origin: Option<String>,
+    /// Scheme and authority of the login endpoint, if not the first listener's.
+    pub login_origin: Option<String>,
     /// Most items on one page of a list.
     pub page_size: usize,
     /// Makes every other page of a list, from the first on, an empty one with a `nextLink`.
@@ -43,6 +45,7 @@ impl Default for Config {
         Self {
             seed: 0,
             origin: None,
+            login_origin: None,
             page_size: 100,
             empty_pages: false,
             member_latency: Latency::default(),

@@ -42,11 +42,15 @@ impl World {
     }
 
     pub(crate) fn origin(&self) -> &str {
-        self.config.origin.as_deref().map_or(self.login_origin(), |origin| origin.trim_end_matches('/'))
+        self.config.origin.as_deref().map_or(self.own_origin(), |origin| origin.trim_end_matches('/'))
     }
 
-    /// Logins go straight to the listener, even when links name another host.
+    /// Logins do not follow the origin of links.
     pub(crate) fn login_origin(&self) -> &str {
+        self.config.login_origin.as_deref().map_or(self.own_origin(), |origin| origin.trim_end_matches('/'))
+    }
+
+    fn own_origin(&self) -> &str {
         self.listener.as_deref().unwrap_or("https://arm.test")
     }
 
