@@ -6,11 +6,11 @@ mod flight;
 mod lifetimes;
 mod promotion;
 mod respond;
+mod sightings;
 
 use std::{sync::Arc, time::Duration};
 
 use http::{StatusCode, header};
-use tokio::time::timeout_at;
 
 use self::{
     asks::Asks,
@@ -66,7 +66,8 @@ impl Middleware for Cache {
             Ok(reader) => reader,
             Err(call) => return self.pass_through(call, next),
         };
-        match self.store.look(reader.principal, &reader.call.route) {
+        let max_age = if reader.is_proven { self.max_age(&reader) } else { Duration::ZERO };
+        match self.store.look_to_serve(reader.principal, &reader.call.route, max_age) {
             Eventual::Now(look) => self.answer(reader, look, next),
             Eventual::Later(look) => {
                 let (cache, next) = (self.clone(), next.clone());
@@ -90,7 +91,7 @@ impl Cache {
             lifetimes: Lifetimes::new(config),
             filler: Filler::new(config, metrics),
             flights: Flights::new(config.limits.waiters),
-            promotion: Promotion::new(),
+            promotion: Promotion::new(&config.limits),
             quota,
             read_timeout: config.limits.read_timeout,
         }
@@ -121,9 +122,7 @@ impl Cache {
         if let Some(found) = self.find(&reader, &look) {
             return Eventual::Now(Ok(respond::stored(reader, &look, found)));
         }
-        let deadline = reader.call.arrived + self.read_timeout;
-        let miss = self.clone().miss(reader, look, next.clone());
-        Eventual::later(async move { timeout_at(deadline, miss).await.unwrap_or(Err(Failure::Timeout)) })
+        Eventual::later(self.clone().miss(reader, look, next.clone()))
     }
 
     /// The stored answer that is fresh for this reader.
@@ -163,7 +162,7 @@ impl Cache {
                 }
                 may_use_list = false;
             } else {
-                let (landing, is_leader) = self.fetch_shared(&reader, &look, &next).await?;
+                let (landing, is_leader) = self.fetch_shared(&reader, &look, &next).await;
                 match landing {
                     Landing::Answered(answered) if answered.refuses_another_token(&reader) => reader.is_proven = false,
                     Landing::Answered(answered) if !answered.is_fresh_for(&reader) => {}

@@ -9,16 +9,13 @@ use tokio::time::Instant;
 use super::{Cache, Reader, flight::Flight, lifetimes::UNSETTLED};
 use crate::{
     Config,
-    arm::{
-        claims::Principal, digest::Digest, document::Document, error::says_gone, route::Route, stamp::Stamp,
-        types::SCALE_SET,
-    },
+    arm::{digest::Digest, document::Document, error::says_gone, route::Route},
     body,
     budget::Budget,
     call::{Call, Reply},
     failure::Failure,
     layer::Stack,
-    metrics::{Cause, Metrics},
+    metrics::Metrics,
     store::{Key, entry::Entry, offload::offload},
 };
 
@@ -31,7 +28,7 @@ pub(super) struct Filler {
     /// For the answers that are being read.
     pub(super) memory: Budget,
     passing_until: quick_cache::sync::Cache<Key, Instant>,
-    metrics: Arc<Metrics>,
+    pub(super) metrics: Arc<Metrics>,
 }
 
 /// How a flight ended.
@@ -106,7 +103,7 @@ impl Cache {
         };
         let is_proven = token.as_ref().is_none_or(|token| token.is_trusted(Instant::now()));
         let (mut head, mut body) = response.into_parts();
-        if pages.is_none() && is_proven {
+        if pages.is_none() && is_proven && !flight.fare.lock().ran_out {
             self.filler.passing_until.insert(key, Instant::now() + PASS_THROUGH);
         }
         let Ok(Some(body)) = body::buffer(&mut body, |_| false).await else { return Landing::TooLarge };
@@ -129,7 +126,7 @@ impl Cache {
             self.promotion.note_list(key, &route, pages.unwrap_or(1), document.members.len());
             self.note_sightings(principal, &route, &mut document).await;
         } else if is_gone {
-            self.note_absence(principal, &route).await;
+            self.note_absence(principal, &route, &body).await;
         }
 
         let is_storable =
@@ -163,38 +160,6 @@ impl Cache {
             is_understood: is_whole || is_gone,
             token,
         }))
-    }
-
-    async fn note_sightings(&self, principal: Principal, route: &Route, document: &mut Document) {
-        let sightings = std::mem::take(&mut document.sightings);
-        if let Some(owner) = route.own_mortal() {
-            self.tombstones.saw(Key(principal, owner.collection), sightings, false);
-        } else if route.is_list && route.path.group().is_some() && route.kind.is_some_and(|kind| kind.gets_tombstones) {
-            let is_all = document.is_beyond_doubt && route.read().is_some_and(|read| read.lists_everything);
-            let tombstones = self.tombstones.clone();
-            let collection = Key(principal, route.id);
-            let vanished = offload(sightings.len() * 256, move || tombstones.saw(collection, sightings, is_all)).await;
-            if route.is(SCALE_SET) {
-                self.forget_scale_sets(
-                    vanished.iter().map(|set| Stamp::resource(&set.id.to_ascii_lowercase())).collect(),
-                )
-                .await;
-            }
-        }
-    }
-
-    async fn note_absence(&self, principal: Principal, route: &Route) {
-        if route.own_mortal().is_some_and(|owner| self.tombstones.missed(principal, owner)) && route.is(SCALE_SET) {
-            self.forget_scale_sets(vec![Stamp::resource(route.path.as_str())]).await;
-        }
-    }
-
-    /// A scale set that is gone takes its VMs' entries with it.
-    async fn forget_scale_sets(&self, stamps: Vec<Stamp>) {
-        if !stamps.is_empty() {
-            self.store.bump(stamps).await;
-            self.filler.metrics.invalidated(Cause::ScaleSetGone);
-        }
     }
 }
 

@@ -4,9 +4,17 @@ use std::{collections::hash_map, sync::Arc, time::Duration};
 
 use ahash::AHashMap;
 use parking_lot::Mutex;
-use tokio::{sync::SetOnce, time::Instant};
+use tokio::{
+    sync::SetOnce,
+    time::{Instant, timeout_at},
+};
 
-use super::{Cache, Reader, fill::Landing, lifetimes::UNSETTLED};
+use super::{
+    Cache, Reader,
+    fill::Landing,
+    lifetimes::UNSETTLED,
+    promotion::{Fare, Passenger},
+};
 use crate::{
     arm::{claims::Principal, route::Route},
     budget::Reservation,
@@ -35,6 +43,7 @@ pub(super) struct Flight {
     store: Arc<dyn Store>,
     /// `None` until the request leaves; until then any reader may join.
     pub(super) start: Mutex<Option<Start>>,
+    pub(super) fare: Mutex<Fare>,
     memory: Mutex<Reservation>,
     max_bytes: usize,
     landing: SetOnce<Landing>,
@@ -62,8 +71,13 @@ impl Flight {
         })
     }
 
-    pub(super) async fn landing(&self) -> Landing {
-        self.landing.wait().await.clone()
+    fn is_overdue(&self) -> bool {
+        self.start.lock().is_some_and(|start| start.sent.elapsed() >= self.life(&start))
+    }
+
+    /// `None` if the flight is still under way at `deadline`.
+    pub(super) async fn landing(&self, deadline: Instant) -> Option<Landing> {
+        timeout_at(deadline, self.landing.wait()).await.ok().cloned()
     }
 }
 
@@ -81,6 +95,14 @@ impl Fill for Flight {
         let total = memory.held().saturating_add(bytes);
         total <= self.max_bytes && memory.grow_to(total)
     }
+
+    fn turn_back(&self) {
+        *self.start.lock() = None;
+    }
+
+    fn turn_page(&self) -> bool {
+        self.fare.lock().turn_page()
+    }
 }
 
 impl Flights {
@@ -90,6 +112,11 @@ impl Flights {
 
     pub(super) fn joinable(&self, lane: Key, needs: &Needs) -> Option<Arc<Flight>> {
         self.lanes.lock().get(&lane)?.joinable(needs)
+    }
+
+    /// Whether the running flight has outlived its own answer.
+    pub(super) fn is_overdue(&self, lane: Key) -> bool {
+        self.lanes.lock().get(&lane).is_some_and(|lane| lane.running.is_overdue())
     }
 }
 
@@ -101,15 +128,15 @@ impl Lane {
 
 impl Cache {
     /// Joins or starts the flight for a reader's own URL. True if the reader started it.
-    pub(super) async fn fetch_shared(
-        self: &Arc<Self>,
-        reader: &Reader,
-        look: &Look,
-        next: &Stack,
-    ) -> Result<(Landing, bool), Failure> {
+    pub(super) async fn fetch_shared(self: &Arc<Self>, reader: &Reader, look: &Look, next: &Stack) -> (Landing, bool) {
         let needs = self.needs(reader, look, 0);
-        let (flight, is_leader) = self.board(reader, &needs, look.follows_write, next)?;
-        Ok((flight.landing().await, is_leader))
+        match self.board(reader, &needs, Passenger::Reader, look.follows_write, next) {
+            Ok((flight, is_leader)) => {
+                let landing = flight.landing(reader.call.arrived + self.read_timeout).await;
+                (landing.unwrap_or(Landing::Failed(Failure::Timeout)), is_leader)
+            }
+            Err(failure) => (Landing::Failed(failure), false),
+        }
     }
 
     pub(super) fn needs(&self, reader: &Reader, look: &Look, source: usize) -> Needs {
@@ -128,6 +155,7 @@ impl Cache {
             ttl: self.lifetimes.jittered_ttl(&reader.call.route),
             store: self.store.clone(),
             start: Mutex::new(None),
+            fare: Mutex::default(),
             memory: Mutex::new(self.filler.memory.reservation()),
             max_bytes: self.filler.max_entry_bytes,
             landing: SetOnce::new(),
@@ -138,6 +166,7 @@ impl Cache {
         self: &Arc<Self>,
         reader: &Reader,
         needs: &Needs,
+        passenger: Passenger,
         is_urgent: bool,
         next: &Stack,
     ) -> Result<(Arc<Flight>, bool), Failure> {
@@ -150,7 +179,10 @@ impl Cache {
         let is_full = lanes.len() >= self.flights.max_lanes;
         let (flight, ahead) = match lanes.entry(key) {
             hash_map::Entry::Occupied(lane) => match lane.get().joinable(needs) {
-                Some(flight) => return Ok((flight, false)),
+                Some(flight) => {
+                    flight.fare.lock().admit(passenger);
+                    return Ok((flight, false));
+                }
                 None => {
                     let lane = lane.into_mut();
                     (lane.queued.insert(self.new_flight(reader)).clone(), Some(lane.running.clone()))
@@ -161,6 +193,7 @@ impl Cache {
                 (lane.insert(Lane { running: self.new_flight(reader), queued: None }).running.clone(), None)
             }
         };
+        flight.fare.lock().admit(passenger);
         drop(lanes);
         let pilot = Pilot { cache: self.clone(), key, flight: flight.clone(), landing: None };
         let call = Call { is_urgent: is_urgent || reader.call.is_urgent, ..reader.call.clone() };
@@ -188,10 +221,13 @@ impl Pilot {
         // An unproven token needs ARM's own word, and must not hold up its claimed principal.
         let lease =
             if is_proven { Some(self.cache.store.lease(self.flight.principal, &call.route).await) } else { None };
-        self.landing = Some(match &lease {
+        let landing = match &lease {
             Some(Lease::Elsewhere) => Landing::Elsewhere,
             _ => self.cache.fill(self.flight.clone(), call, &next).await,
-        });
+        };
+        // Here, since the members that waited may all have hung up.
+        self.cache.promotion.note_landing(self.key, *self.flight.fare.lock(), &landing);
+        self.landing = Some(landing);
     }
 }
 

@@ -1,4 +1,6 @@
 //! Turns a run of member misses into one fetch of their list.
+//!
+//! Each miss pays for one page, so that promotion costs at most twice the calls of no cache.
 
 use std::{sync::Arc, time::Duration};
 
@@ -8,11 +10,15 @@ use tokio::time::Instant;
 use super::{Cache, Reader, fill::Landing};
 use crate::{
     arm::{route::Route, types::SCALE_SET_VM},
+    config::Limits,
+    failure::Failure,
     layer::Stack,
     store::{Key, Look},
 };
 
 const PAGES_IF_UNKNOWN: usize = 8;
+/// What the first fetch of a list may take: 1,000 members, at ARM's usual 100 to a page.
+const FIRST_PAGES: usize = 10;
 const FEWEST_MISSES: usize = 4;
 /// Compute charges a list of scale-set VMs for each VM, though to a bucket many times the size.
 const VMS_PER_MISS: usize = 50;
@@ -26,11 +32,55 @@ pub(super) struct Promotion {
     /// How many misses each list is worth, from its last fetch.
     costs: quick_cache::sync::Cache<Key, usize>,
     paused_until: quick_cache::sync::Cache<Key, Instant>,
+    /// How long a member waits for its list. It leaves time to fetch the member after all.
+    patience: Duration,
+}
+
+/// Who waits for a flight.
+#[derive(Clone, Copy)]
+pub(super) enum Passenger {
+    /// Asked for the flight's own URL, and so for all of its pages.
+    Reader,
+    /// Wants one member of the list, and pays for this many pages.
+    Member(usize),
+}
+
+/// The pages of a list that were fetched, and those that were paid for.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Fare {
+    later_pages: usize,
+    /// `None` unless a member waits.
+    paid: Option<usize>,
+    has_reader: bool,
+    pub(super) ran_out: bool,
+}
+
+impl Fare {
+    pub(super) fn admit(&mut self, passenger: Passenger) {
+        match passenger {
+            Passenger::Reader => self.has_reader = true,
+            Passenger::Member(pages) => *self.paid.get_or_insert(0) += pages,
+        }
+    }
+
+    pub(super) fn turn_page(&mut self) -> bool {
+        self.ran_out = !self.has_reader && self.paid.is_some_and(|paid| self.pages() >= paid);
+        self.later_pages += usize::from(!self.ran_out);
+        !self.ran_out
+    }
+
+    fn pages(&self) -> usize {
+        1 + self.later_pages
+    }
 }
 
 impl Promotion {
-    pub(super) fn new() -> Self {
-        Self { costs: quick_cache::sync::Cache::new(MAX_LISTS), paused_until: quick_cache::sync::Cache::new(MAX_LISTS) }
+    pub(super) fn new(limits: &Limits) -> Self {
+        Self {
+            costs: quick_cache::sync::Cache::new(MAX_LISTS),
+            paused_until: quick_cache::sync::Cache::new(MAX_LISTS),
+            patience: limits.list_timeout.min(limits.read_timeout / 3 * 2),
+        }
     }
 
     pub(super) fn note_list(&self, list: Key, route: &Route, pages: u32, members: usize) {
@@ -40,18 +90,29 @@ impl Promotion {
         }
     }
 
-    fn note_landing(&self, list: Key, landing: &Landing) {
-        let pause = match landing {
-            Landing::Elsewhere => return,
-            Landing::Answered(list) if list.entry.status == StatusCode::FORBIDDEN => PAUSE_IF_FORBIDDEN,
-            Landing::Answered(list)
-                if list.entry.document.members.is_empty() || list.entry.age(Instant::now()) >= list.entry.life =>
-            {
-                PAUSE
-            }
-            Landing::Answered(_) => return,
-            Landing::Failed(_) | Landing::TooLarge => PAUSE,
-        };
+    /// Stops promoting a list that let down the members that waited for it.
+    pub(super) fn note_landing(&self, list: Key, fare: Fare, landing: &Landing) {
+        if fare.paid.is_none() {
+            return;
+        }
+        if fare.ran_out {
+            self.costs.insert(list, fare.pages() * 2);
+        }
+        match landing {
+            Landing::Elsewhere => {}
+            Landing::Failed(_) | Landing::TooLarge => self.pause(list, PAUSE),
+            Landing::Answered(answered) => match &*answered.entry {
+                // That is about one token, not the list.
+                entry if entry.status == StatusCode::UNAUTHORIZED => {}
+                entry if entry.status == StatusCode::FORBIDDEN => self.pause(list, PAUSE_IF_FORBIDDEN),
+                entry if entry.age(Instant::now()) >= entry.life => self.pause(list, PAUSE),
+                entry if entry.document.members.is_empty() && !fare.ran_out => self.pause(list, PAUSE),
+                _ => {}
+            },
+        }
+    }
+
+    fn pause(&self, list: Key, pause: Duration) {
         self.paused_until.insert(list, Instant::now() + pause);
     }
 }
@@ -77,28 +138,38 @@ impl Cache {
             || is_fresh
             || self.promotion.paused_until.get(&list).is_some_and(|until| Instant::now() < until)
             || self.filler.passes_through(list)
+            || self.flights.is_overdue(list)
             || self.tombstones.cover(reader.principal, &route.owners)
         {
             return None;
         }
         let needs = self.needs(reader, look, 1);
+        let list_reader = || {
+            let call = reader.call.get(&route.read()?.list_target(reader.call.target.as_str())?)?;
+            Some(Reader { call, ..*reader }).filter(|own| own.key() == list && self.quota.has_room(&own.call))
+        };
         let flight = match self.flights.joinable(list, &needs) {
-            Some(flight) => flight,
+            Some(flight) => {
+                // A list that waits for quota must not hold up members, which have buckets of their own.
+                let has_left = flight.start.lock().is_some();
+                if !has_left {
+                    list_reader()?;
+                }
+                flight.fare.lock().admit(Passenger::Member(1));
+                flight
+            }
             None => {
-                let cost = self.promotion.costs.get(&list).unwrap_or(PAGES_IF_UNKNOWN);
-                if self.store.count_miss(list, route.id, window, cost).await <= cost {
+                let known_cost = self.promotion.costs.get(&list);
+                let cost = known_cost.unwrap_or(PAGES_IF_UNKNOWN);
+                let misses = self.store.count_miss(list, route.id, window, cost).await;
+                if misses <= cost {
                     return None;
                 }
-                let call = reader.call.get(&route.read()?.list_target(reader.call.target.as_str())?)?;
-                let list_reader = Reader { call, ..*reader };
-                if list_reader.key() != list || !self.quota.has_room(&list_reader.call) {
-                    return None;
-                }
-                self.board(&list_reader, &needs, false, next).ok()?.0
+                let pages = if known_cost.is_some() { misses } else { FIRST_PAGES };
+                self.board(&list_reader()?, &needs, Passenger::Member(pages), false, next).ok()?.0
             }
         };
-        let landing = flight.landing().await;
-        self.promotion.note_landing(list, &landing);
-        Some(landing)
+        let landing = flight.landing(reader.call.arrived + self.promotion.patience).await;
+        Some(landing.unwrap_or(Landing::Failed(Failure::Timeout)))
     }
 }
