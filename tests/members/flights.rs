@@ -1,0 +1,54 @@
+//! Readers who wait for a slow fetch.
+
+use std::time::Duration;
+
+use arm_simulator::{CallKind, Fault, Latency, Matcher, SUBSCRIPTION};
+use futures_util::future::join_all;
+use tokio::time::sleep;
+
+use crate::cluster::*;
+
+#[tokio::test(start_paused = true)]
+async fn list_slower_than_its_ttl_answers_every_reader_from_two_fetches() {
+    let cluster = Cluster::new().await;
+    cluster.arm.configure(|arm| (arm.page_size, arm.page_latency) = (1, Latency::millis(3_000, 0)));
+    let list = instances(&cluster.pool(4));
+    let read_after = async |seconds| {
+        sleep(Duration::from_secs(seconds)).await;
+        cluster.get(&list).await
+    };
+    for reply in join_all((0..12).map(read_after)).await {
+        assert_eq!(reply.json()["value"].as_array().unwrap().len(), 4);
+        assert!(reply.header("age").is_none_or(|age| age.parse::<u64>().unwrap() < COMPUTE_TTL.as_secs()));
+    }
+    assert_eq!((cluster.arm.counters().lists, cluster.requests("coalesced")), (2 * 4, 10.0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn list_overtaken_by_a_write_answers_no_later_member() {
+    let cluster = Cluster::new().await;
+    let pool = cluster.pool(1);
+    let (list, vm) = (instances(&pool), instance(&pool, 0));
+    cluster.arm.inject(Matcher::any().kind(CallKind::List), Fault::Delay(Duration::from_millis(500)), 1);
+    let write_then_read = async {
+        sleep(Duration::from_millis(100)).await;
+        cluster.patch(&vm, &serde_json::json!({ "tags": { "new": "yes" } })).await;
+        cluster.read(&vm).await
+    };
+    assert_eq!(tokio::join!(cluster.get(&list), write_then_read).1, MISS);
+    assert_eq!(cluster.get(&vm).await.json()["tags"]["new"], "yes");
+}
+
+#[tokio::test(start_paused = true)]
+async fn expired_catalog_is_served_when_arm_never_answers() {
+    let cluster = Cluster::new().await;
+    let skus = format!("/subscriptions/{SUBSCRIPTION}/providers/Microsoft.Compute/skus");
+    let fresh = cluster.get(&skus).await;
+    cluster.wait(Duration::from_hours(1)).await;
+    cluster.arm.inject(Matcher::any(), Fault::Hang, usize::MAX);
+    let impatient = cluster.caller.with("cache-control", "no-cache");
+    let link = url(&skus);
+    let (refused, stale) = tokio::join!(biased; impatient.get(&link), cluster.get(&skus));
+    assert_eq!(refused.status, 504);
+    assert_eq!((stale.cache_status(), &stale.body), ("hit; detail=stale", &fresh.body));
+}

@@ -1,0 +1,9 @@
+//! Lists, members, tombstones and write guards, against the simulator with a paused clock.
+
+mod cluster;
+mod flights;
+mod guards;
+mod lists;
+mod promotion;
+mod sweeps;
+mod tombstones;

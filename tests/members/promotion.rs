@@ -1,0 +1,249 @@
+//! When a run of misses becomes a list, and what it costs when that goes wrong.
+
+use std::time::Duration;
+
+use arm_simulator::{CallKind, Fault, Latency, Matcher, ScaleSet};
+use armcache::Config;
+use futures_util::future::join_all;
+use serde_json::json;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::cluster::*;
+
+fn lists() -> Matcher {
+    Matcher::any().kind(CallKind::List)
+}
+
+/// How many of `ids` are fetched singly before a list answers one.
+async fn misses_before_list(cluster: &Cluster, ids: &[String]) -> Option<usize> {
+    for (misses, id) in ids.iter().enumerate() {
+        match cluster.read(id).await.as_str() {
+            LISTED => return Some(misses),
+            outcome => assert_eq!(outcome, MISS),
+        }
+    }
+    None
+}
+
+#[tokio::test(start_paused = true)]
+async fn ninth_miss_fetches_a_list_of_unknown_size() {
+    let cluster = Cluster::new().await;
+    let ids = cluster.addresses(20);
+    assert_eq!(misses_before_list(&cluster, &ids).await, Some(8));
+    assert_eq!(cluster.read(&ids[19]).await, MEMBER);
+    assert_eq!((cluster.arm.counters().calls, cluster.requests("listed")), (9, 1.0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn known_list_takes_as_many_misses_as_it_had_pages_but_at_least_four() {
+    for (page_size, misses) in [(100, 4), (5, 6), (2, 15)] {
+        let cluster = Cluster::new().await;
+        cluster.arm.configure(|arm| arm.page_size = page_size);
+        let ids = cluster.addresses(30);
+        cluster.get(&cluster.group.network("publicIPAddresses")).await;
+        cluster.wait(Duration::from_secs(15)).await;
+        assert_eq!(misses_before_list(&cluster, &ids).await, Some(misses));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn list_of_scale_set_vms_is_weighed_by_its_vms() {
+    let cluster = Cluster::new().await;
+    let pool = cluster.pool(400);
+    cluster.get(&instances(&pool)).await;
+    cluster.wait(COMPUTE_TTL).await;
+    let ids: Vec<_> = (0..20).map(|number| instance(&pool, number)).collect();
+    assert_eq!(misses_before_list(&cluster, &ids).await, Some(8), "four pages would be worth four misses");
+}
+
+#[tokio::test(start_paused = true)]
+async fn misses_count_only_if_distinct_and_within_a_ttl() {
+    let cluster = Cluster::new().await;
+    let ids = cluster.addresses(20);
+    for _ in 0..20 {
+        cluster.get(&cluster.group.network("publicIPAddresses/absent")).await;
+    }
+    for id in &ids {
+        sleep(Duration::from_millis(2_500)).await;
+        cluster.read(id).await;
+    }
+    assert_eq!(cluster.arm.counters().lists, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn concurrent_misses_share_one_list() {
+    let cluster = Cluster::new().await;
+    let ids = cluster.addresses(50);
+    join_all(ids.iter().map(|id| cluster.read(id))).await;
+    let counters = cluster.arm.counters();
+    assert_eq!((counters.members, counters.lists, cluster.requests("listed")), (8, 1, 42.0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn embedded_children_are_promoted_too() {
+    let cluster = Cluster::new().await;
+    cluster.group.add_cluster_network();
+    let ids: Vec<_> =
+        (0..20).map(|route| cluster.group.network(&format!("routeTables/routes/routes/{route}"))).collect();
+    ids.iter().for_each(|id| cluster.arm.put(id, json!({})));
+    assert_eq!(misses_before_list(&cluster, &ids).await, Some(8));
+}
+
+#[tokio::test(start_paused = true)]
+async fn member_that_the_list_lacks_is_fetched_singly_and_causes_no_second_list() {
+    let cluster = Cluster::new().await;
+    cluster.addresses(1);
+    for number in 0..30 {
+        let reply = cluster.get(&cluster.group.network(&format!("publicIPAddresses/absent-{number}"))).await;
+        assert_eq!((reply.status.as_u16(), reply.cache_status()), (404, MISS));
+    }
+    assert_eq!(cluster.arm.counters().lists, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn members_are_fetched_singly_for_a_while_after_their_list_failed() {
+    let faults =
+        [Fault::Status(500), Fault::Status(403), Fault::Status(404), Fault::Reset, Fault::CutBody, Fault::Hang];
+    for fault in faults.into_iter().chain([Fault::Body("<html>".into())]) {
+        let cluster = Cluster::new().await;
+        let ids = cluster.addresses(60);
+        cluster.arm.inject(lists(), fault.clone(), usize::MAX);
+        assert_eq!(misses_before_list(&cluster, &ids[..9]).await, None, "{fault:?}");
+        cluster.arm.clear_faults();
+        for ids in ids[9..].chunks(26) {
+            cluster.wait(Duration::from_secs(20)).await;
+            assert_eq!(misses_before_list(&cluster, ids).await, None, "{fault:?}");
+        }
+        cluster.wait(Duration::from_secs(600)).await;
+        assert_eq!(misses_before_list(&cluster, &ids).await, Some(8), "{fault:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn failed_list_is_remembered_though_its_caller_hung_up() {
+    let cluster = Cluster::new().await;
+    let ids = cluster.addresses(30);
+    cluster.arm.inject(lists(), Fault::Status(403), usize::MAX);
+    misses_before_list(&cluster, &ids[..8]).await;
+    timeout(Duration::from_millis(5), cluster.get(&ids[8])).await.unwrap_err();
+    cluster.wait(Duration::from_secs(1)).await;
+    misses_before_list(&cluster, &ids[9..]).await;
+    assert_eq!(cluster.arm.counters().lists, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn list_slower_than_its_ttl_answers_those_who_waited_and_is_not_tried_again() {
+    let cluster = Cluster::new().await;
+    cluster.arm.configure(|arm| (arm.page_size, arm.page_latency) = (10, Latency::millis(3_000, 0)));
+    let pool = cluster.pool(40);
+    let ids: Vec<_> = (0..40).map(|number| instance(&pool, number)).collect();
+    misses_before_list(&cluster, &ids[..8]).await;
+    let later = async {
+        sleep(Duration::from_secs(2)).await;
+        tokio::join!(cluster.read(&ids[9]), async { cluster.get(&instances(&pool)).await.json() })
+    };
+    let (first, (second, list)) = tokio::join!(cluster.read(&ids[8]), later);
+    assert_eq!([first, second], [LISTED; 2]);
+    assert_eq!(list["value"].as_array().unwrap().len(), 40);
+    assert_eq!(misses_before_list(&cluster, &ids[10..]).await, None);
+    assert_eq!(cluster.arm.counters().lists, 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn members_do_not_queue_behind_a_list_that_is_overdue_or_throttled() {
+    for fault in [Fault::Hang, Fault::Throttle(15)] {
+        let cluster = Cluster::new().await;
+        let pool = cluster.pool(20);
+        let ids: Vec<_> = (0..20).map(|number| instance(&pool, number)).collect();
+        cluster.arm.inject(lists(), fault.clone(), 1);
+        let members = async {
+            sleep(COMPUTE_TTL).await;
+            let began = Instant::now();
+            assert_eq!(misses_before_list(&cluster, &ids).await, None, "{fault:?}");
+            assert!(began.elapsed() < COMPUTE_TTL, "{fault:?}");
+        };
+        let list = instances(&pool);
+        tokio::join!(cluster.get(&list), members);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn flexible_stubs_cost_one_list() {
+    let cluster = Cluster::new().await;
+    let set = cluster.group.add_scale_set(ScaleSet::flexible("flex", 12));
+    for _ in 0..3 {
+        for stub in cluster.arm.members(&instances(&set)) {
+            assert_eq!(cluster.get(&stub).await.status, 400);
+        }
+        sleep(COMPUTE_TTL).await;
+    }
+    assert_eq!(cluster.arm.counters().lists, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn list_too_long_for_nine_misses_is_fetched_once_enough_have_paid() {
+    let cluster = Cluster::new().await;
+    cluster.arm.configure(|arm| arm.page_size = 10);
+    let ids = cluster.addresses(150);
+    assert_eq!(misses_before_list(&cluster, &ids).await, Some(9 + 20));
+    assert_eq!(cluster.arm.counters().lists, 10 + 15);
+}
+
+#[tokio::test(start_paused = true)]
+async fn reader_of_a_promoted_list_gets_all_of_it() {
+    let cluster = Cluster::new().await;
+    cluster.arm.configure(|arm| arm.page_size = 1);
+    let (ids, list) = (cluster.addresses(40), cluster.group.network("publicIPAddresses"));
+    misses_before_list(&cluster, &ids[..8]).await;
+    let (member, list) = tokio::join!(biased; cluster.read(&ids[8]), cluster.get(&list));
+    assert_eq!((member.as_str(), list.json()["value"].as_array().unwrap().len()), (LISTED, 40));
+    assert_eq!(cluster.arm.counters().lists, 40);
+}
+
+#[derive(Debug, Default)]
+struct Hardship {
+    page_size: usize,
+    page_millis: u64,
+    pause_millis: u64,
+    write_every: Option<usize>,
+    failing_page: Option<u32>,
+}
+
+#[tokio::test(start_paused = true)]
+async fn promotion_costs_at_most_twice_the_calls_of_no_cache() {
+    let usual = || Hardship { page_size: 20, page_millis: 20, ..Hardship::default() };
+    let hardships = [
+        Hardship { page_size: 1, ..usual() },
+        Hardship { page_size: 1, page_millis: 400, pause_millis: 500, ..usual() },
+        Hardship { page_size: 2, failing_page: Some(60), pause_millis: 100, ..usual() },
+        Hardship { page_millis: 1_400, ..usual() },
+        Hardship { page_millis: 5_000, pause_millis: 1_000, ..usual() },
+        Hardship { write_every: Some(1), ..usual() },
+        Hardship { write_every: Some(11), ..usual() },
+        Hardship { page_size: 3, write_every: Some(9), ..usual() },
+        Hardship { pause_millis: 1_200, ..usual() },
+    ];
+    for hardship in hardships {
+        let mut config = Config::default();
+        // A retry is a call that the client would have made itself.
+        config.retry.max_retries = 0;
+        let cluster = Cluster::with(config).await;
+        let latency = Latency::millis(hardship.page_millis, 0);
+        cluster.arm.configure(|arm| (arm.page_size, arm.page_latency) = (hardship.page_size, latency));
+        if let Some(page) = hardship.failing_page {
+            cluster.arm.inject(Matcher::any().page(page), Fault::Status(502), usize::MAX);
+        }
+        let ids = cluster.addresses(200);
+        for (reads, id) in (1..).zip(&ids) {
+            assert_eq!(cluster.get(id).await.json()["id"], *id);
+            let counters = cluster.arm.counters();
+            // A first list may have ten pages for its nine misses.
+            assert!(counters.members + counters.lists <= 2 * reads as u64 + 1, "{hardship:?} {reads} {counters:?}");
+            if hardship.write_every.is_some_and(|every| reads % every == 0) {
+                cluster.patch(&ids[0], &json!({})).await;
+            }
+            sleep(Duration::from_millis(hardship.pause_millis)).await;
+        }
+        assert!(cluster.arm.counters().lists > 0, "{hardship:?} caused no list");
+    }
+}
