@@ -114,7 +114,9 @@ impl<'a> Checker<'a> {
 
         // The fetches that the answer may have come from. Each promise must leave one.
         let mut sources: Vec<_> = self.evidence.statements.get(&topic).into_iter().flatten().collect();
-        sources.retain(|said| said.status == status && said.is_partial == content.is_partial && said.parts == parts);
+        sources.retain(|said| {
+            said.status == status && said.is_partial == content.next_page.is_some() && said.parts == parts
+        });
         if sources.is_empty() {
             return Err("invented: ARM never told this principal so".into());
         }

@@ -43,7 +43,8 @@ pub(crate) struct Content {
     /// A list's members, or a resource's embedded children.
     pub(crate) inner: Vec<Bytes>,
     pub(crate) is_list: bool,
-    pub(crate) is_partial: bool,
+    /// The path and query of the next page, in lower case.
+    pub(crate) next_page: Option<String>,
 }
 
 /// Parses each distinct body once.
@@ -77,7 +78,9 @@ impl Contents {
                 revision: json.simulator_revision.unwrap_or_default(),
                 inner: inner.iter().map(|raw| body.slice_ref(raw.get().as_bytes())).collect(),
                 is_list,
-                is_partial: json.next_link.is_some(),
+                next_page: json
+                    .next_link
+                    .and_then(|link| Some(link[link.find("/subscriptions/")?..].to_ascii_lowercase())),
             }
         };
         self.0.entry(body.clone()).or_insert_with(parse).clone()
@@ -93,7 +96,7 @@ impl Evidence {
     pub(crate) fn from_log(log: Vec<LoggedRequest>) -> (Self, Contents) {
         let mut evidence = Self::default();
         // All pages of one fetch carry the request id of the read that caused it.
-        let mut unfinished: HashMap<(u64, Topic), Statement> = HashMap::new();
+        let mut unfinished: HashMap<(u64, String), Statement> = HashMap::new();
         for request in log {
             let Some(id) = request.headers.get("x-ms-client-request-id").and_then(|id| id.parse().ok()) else {
                 continue;
@@ -115,13 +118,13 @@ impl Evidence {
             let mut statement = Statement {
                 status,
                 parts: if content.is_list { content.inner } else { vec![request.body] },
-                is_partial: content.is_partial,
+                is_partial: content.next_page.is_some(),
                 sequence: request.sequence,
                 at: request.at,
                 revisions: (revision, revision),
             };
             if query.contains("skiptoken") && content.is_list {
-                let earlier = unfinished.remove(&(id, topic.clone())).expect("a page follows a page");
+                let earlier = unfinished.get(&(id, url.clone())).expect("a page follows a page").clone();
                 statement = Statement {
                     parts: [earlier.parts, statement.parts].concat(),
                     is_partial: statement.is_partial,
@@ -129,9 +132,7 @@ impl Evidence {
                     ..earlier
                 };
             }
-            if statement.is_partial {
-                unfinished.insert((id, topic.clone()), statement.clone());
-            }
+            unfinished.extend(content.next_page.map(|next| ((id, next), statement.clone())));
             evidence.record(topic, statement);
         }
         let contents = std::mem::take(&mut evidence.contents);
