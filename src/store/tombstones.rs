@@ -135,10 +135,6 @@ impl Tombstones {
     }
 
     /// Notes what ARM showed of a collection. If that `is_all` of it, gives those that newly vanished.
-    pub(crate) fn saw(&self, collection: Key, sightings: Vec<Sighting>, is_all: bool) -> Vec<Sighting> {
-        self.saw_as_of(collection, sightings, is_all, Instant::now())
-    }
-
     fn saw_as_of(&self, collection: Key, sightings: Vec<Sighting>, is_all: bool, as_of: Instant) -> Vec<Sighting> {
         let shown: ahash::AHashSet<_> = sightings.iter().map(|sighting| sighting.digest).collect();
         self.update(collection, |collection| {

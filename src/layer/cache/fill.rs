@@ -124,7 +124,7 @@ impl Cache {
         }
         if is_proven && is_whole {
             self.promotion.note_list(key, &route, pages.unwrap_or(1), document.members.len());
-            self.note_sightings(principal, &route, &mut document).await;
+            self.note_sightings(principal, &route, &mut document, start.sent).await;
         } else if is_gone {
             self.note_absence(principal, &route, &body).await;
         }

@@ -1,12 +1,15 @@
 //! Learns from ARM's answers which VMs and scale sets have come and gone.
 
+use std::{mem, sync::Arc};
+
 use ahash::AHashMap;
+use http::Method;
+use tokio::time::Instant;
 
 use super::Cache;
 use crate::{
     arm::{
         claims::Principal,
-        digest::Digest,
         document::{Document, Sighting},
         error::ArmError,
         route::{Owner, Route},
@@ -14,45 +17,36 @@ use crate::{
         types::SCALE_SET,
     },
     metrics::Cause,
-    store::{Key, offload::offload, tombstones::Passing},
+    store::{
+        offload::offload,
+        tombstones::{Passing, Tombstones},
+    },
 };
 
 /// Noting a sighting takes about as long as parsing this many bytes.
 const SIGHTING_BYTES: usize = 256;
 
 impl Cache {
-    pub(super) async fn note_sightings(&self, principal: Principal, route: &Route, document: &mut Document) {
-        self.note_enclosing_scale_set(principal, route);
-        let sightings = std::mem::take(&mut document.sightings);
-        if let Some(owner) = route.own_mortal() {
-            self.tombstones.saw(Key(principal, owner.collection), sightings, false);
-            return;
-        }
-        if !route.is_list || !route.kind.is_some_and(|kind| kind.gets_tombstones) {
-            return;
-        }
-        let (tombstones, work) = (self.tombstones.clone(), sightings.len() * SIGHTING_BYTES);
-        if route.path.group().is_none() {
-            let note = move |(list, sightings)| drop(tombstones.saw(Key(principal, list), sightings, false));
-            return offload(work, move || by_collection(sightings).into_iter().for_each(note)).await;
-        }
-        let is_all = document.is_beyond_doubt && route.read().is_some_and(|read| read.lists_everything);
-        let collection = Key(principal, route.id);
-        let vanished = offload(work, move || tombstones.saw(collection, sightings, is_all)).await;
-        if route.is(SCALE_SET) {
-            let stamps = vanished.iter().map(|set| Stamp::resource(&set.id.to_ascii_lowercase()));
-            self.forget_scale_sets(stamps.collect()).await;
-        }
-    }
-
-    /// An answer from under a scale set shows that it exists, to a caller that may never read the set itself.
-    fn note_enclosing_scale_set(&self, principal: Principal, route: &Route) {
-        if let Some((set, id)) = scale_set_of(route).filter(|(set, _)| set.id != route.id)
-            && self.tombstones.state(principal, set) != Some(Passing::Deleting)
-        {
-            let sighting = Sighting { digest: set.id, id: id.into(), computer_name: None, is_deleting: false };
-            self.tombstones.saw(Key(principal, set.collection), vec![sighting], false);
-        }
+    /// Takes the sightings out of an answer whose fetch left at `sent`.
+    pub(super) async fn note_sightings(
+        &self,
+        principal: Principal,
+        route: &Arc<Route>,
+        document: &mut Document,
+        sent: Instant,
+    ) {
+        let (tombstones, route, mut own) = (self.tombstones.clone(), route.clone(), mem::take(document));
+        let stamps;
+        (*document, stamps) = offload(own.sightings.len() * SIGHTING_BYTES, move || {
+            for (path, sightings) in implied(&tombstones, principal, &route, &own) {
+                let mut part = Document { sightings, ..Document::default() };
+                tombstones.learn(principal, &Route::new(&Method::GET, &path, None), &mut part, sent);
+            }
+            let stamps = tombstones.learn(principal, &route, &mut own, sent);
+            (own, stamps)
+        })
+        .await;
+        self.forget_scale_sets(stamps).await;
     }
 
     /// ARM answered `route` with `error`, which says that something is not there.
@@ -84,13 +78,27 @@ fn scale_set_of(route: &Route) -> Option<(Owner, &str)> {
     Some((*set, route.path.prefix(route.path.provided()?.offset + 2)))
 }
 
-/// Splits a subscription's list into those of its groups.
-fn by_collection(sightings: Vec<Sighting>) -> AHashMap<Digest, Vec<Sighting>> {
-    let mut collections = AHashMap::<_, Vec<_>>::new();
-    for sighting in sightings {
-        if let Some((collection, _)) = sighting.id.rsplit_once('/') {
-            collections.entry(Digest::of_id(collection)).or_default().push(sighting);
+/// What an answer shows of other paths, which its caller may never read.
+fn implied(
+    tombstones: &Tombstones,
+    principal: Principal,
+    route: &Route,
+    document: &Document,
+) -> AHashMap<String, Vec<Sighting>> {
+    let mut by_path = AHashMap::<_, Vec<_>>::new();
+    if route.path.group().is_none() {
+        // A subscription's list holds parts of its groups' lists.
+        for sighting in &document.sightings {
+            if let Some((list, _)) = sighting.id.rsplit_once('/') {
+                by_path.entry(list.to_owned()).or_default().push(sighting.clone());
+            }
         }
+    } else if let Some((set, id)) = scale_set_of(route).filter(|(set, _)| set.id != route.id)
+        && tombstones.state(principal, set) != Some(Passing::Deleting)
+    {
+        // An answer from under a scale set shows that the set exists.
+        let sighting = Sighting { digest: set.id, id: id.into(), computer_name: None, is_deleting: false };
+        by_path.insert(id.to_owned(), vec![sighting]);
     }
-    collections
+    by_path
 }
