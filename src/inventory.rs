@@ -1,25 +1,111 @@
-//! The inventory API.
+//! The inventory API: node groups, instances and nodes, from the lists that the caller's own token reads.
 
-use std::sync::Arc;
+mod addresses;
+mod groups;
+mod indexes;
+mod instances;
+mod machines;
+mod nodes;
+mod options;
+mod problem;
+mod reader;
+mod refresh;
+mod resource_group;
+mod routes;
+mod scale_sets;
+mod search;
+mod selection;
+mod skus;
+mod tags;
 
+use std::{sync::Arc, time::Duration};
+
+use axum::{Router, response::IntoResponse};
+use http::Request;
+use tokio::time::timeout_at;
+use tower::ServiceExt;
+
+use self::{
+    indexes::Indexes, instances::Unowned, options::Options, problem::Problem, reader::Reader, refresh::Refreshes,
+    skus::Refusals,
+};
 use crate::{
-    Config, StartError,
-    call::{Answer, Call},
+    Config, Origin, StartError, body,
+    call::{Answer, Call, Reply},
+    eventual::Eventual,
+    failure::Failure,
     layer::{Middleware, Stack},
     metrics::Metrics,
+    outcome::Outcome,
     store::tombstones::Tombstones,
 };
 
-pub(crate) struct Inventory;
+const ROOT: &str = "/_armcache";
+
+pub(crate) struct Inventory {
+    router: Router,
+    defaults: Options,
+    upstream: Origin,
+    read_timeout: Duration,
+    tombstones: Arc<Tombstones>,
+    indexes: Indexes,
+    refreshes: Refreshes,
+    unowned: Unowned,
+    sku_refusals: Refusals,
+}
 
 impl Inventory {
-    pub(crate) fn new(_config: &Config, _tombstones: Arc<Tombstones>, _metrics: &Metrics) -> Result<Self, StartError> {
-        Ok(Self)
+    pub(crate) fn new(config: &Config, tombstones: Arc<Tombstones>, metrics: &Metrics) -> Result<Self, StartError> {
+        Ok(Self {
+            router: routes::router(),
+            defaults: Options::configured(&config.inventory).map_err(|cause| StartError::new("inventory", cause))?,
+            upstream: config.upstream_origin(),
+            read_timeout: config.limits.read_timeout,
+            tombstones,
+            indexes: Indexes::new(config.inventory.max_size.as_u64(), metrics),
+            refreshes: Refreshes::new(&config.ttl, metrics),
+            unowned: Unowned::new(),
+            sku_refusals: Refusals::new(),
+        })
+    }
+
+    async fn serve(self: Arc<Self>, call: Call, next: Stack) -> Result<Reply, Failure> {
+        let deadline = call.arrived + self.read_timeout;
+        let response = match self.request(call, next) {
+            Ok(request) => {
+                let routed = timeout_at(deadline, self.router.clone().oneshot(request));
+                let Ok(response) = routed.await.map_err(|_| Failure::Timeout)?;
+                response
+            }
+            Err(problem) => problem.into_response(),
+        };
+        Ok(Reply::new(response.map(body::streamed), Outcome::Inventory))
+    }
+
+    /// The router sees the path in lower case, since it cannot ignore case itself.
+    fn request(self: &Arc<Self>, call: Call, next: Stack) -> Result<Request<axum::body::Body>, Problem> {
+        let unclean = || Problem::bad_request("the path has an empty segment, or a character that no name can hold");
+        if !call.route.path.is_clean() {
+            return Err(unclean());
+        }
+        let path = resource_group::encode_path(&call.route.path);
+        Request::builder()
+            .method(call.method.clone())
+            .uri(format!("{path}?{}", call.target.query().unwrap_or_default()))
+            .extension(Arc::new(Reader::new(self.clone(), call, next)))
+            .body(axum::body::Body::empty())
+            .map_err(|_| unclean())
     }
 }
 
 impl Middleware for Inventory {
+    #[inline]
     fn handle(self: &Arc<Self>, call: Call, next: &Stack) -> Answer {
-        next.run(call)
+        match call.route.path.as_str().strip_prefix(ROOT) {
+            Some(rest) if rest.is_empty() || rest.starts_with('/') => {
+                Eventual::later(self.clone().serve(call, next.clone()))
+            }
+            _ => next.run(call),
+        }
     }
 }
