@@ -4,7 +4,7 @@
 //! the store stops, every replica stops serving within `GRACE`, and a writer that holds its
 //! response for that long is safe. Any failure ends the session. The next one starts by renewing
 //! the global stamp, which stands in for whatever was not delivered, and then serves nothing for
-//! `GRACE`, in which the other replicas do the same.
+//! [`SETTLE`], in which the other replicas do the same.
 
 use std::{
     sync::{Arc, Weak},
@@ -29,8 +29,10 @@ const HEARTBEAT: Duration = Duration::from_millis(500);
 const GRACE: Duration = HEARTBEAT.saturating_mul(2);
 /// For a command, and for connecting.
 const TIMEOUT: Duration = Duration::from_secs(1);
-/// Well within [`GRACE`], so that all replicas are back before the first of them serves.
 const RECONNECT: Duration = Duration::from_millis(100);
+/// When the store returns, another replica may have to sit out one attempt to connect before the
+/// next succeeds. It must still renew the global stamp before this one serves.
+const SETTLE: Duration = TIMEOUT.saturating_add(HEARTBEAT);
 
 pub(super) struct Link {
     client: Client,
@@ -155,7 +157,7 @@ impl Link {
         };
         let renewal = bump(&[Stamp::EVERYTHING], last_write.map_or(Duration::MAX, |written| written.elapsed()));
         self.attempt::<()>(&connection, renewal.invoke_async(&mut (*connection).clone())).await?;
-        let settled = Instant::now() + GRACE;
+        let settled = Instant::now() + SETTLE;
         self.state.lock().session.as_mut()?.trusted = Some(settled..settled);
         Some(settled)
     }
