@@ -115,26 +115,24 @@ impl<'a> Search<'a> {
 
     fn buried(&self, group: &ResourceGroup, sets: &ScaleSets, place: &Place) -> Option<Machine> {
         let list = place.list(group);
-        let flexible_set =
-            self.name.rsplit_once('_').and_then(|(set, _)| sets.named(set)).filter(|it| it.is_flexible());
-        let uniform_set = match place {
-            Place::Uniform { scale_set } => sets.named(scale_set),
-            Place::Group => None,
-        };
-        let member = match uniform_set {
-            Some(set) => self.instance_id_in(set),
-            None => flexible_set.map(|_| self.name.to_owned()),
+        // By id where the name gives one: that needs no earlier sighting, and no walk over a large scale-down.
+        if let Place::Uniform { scale_set } = place
+            && let Some(set) = sets.named(scale_set)
+            && let Some(instance) = self.instance_id_in(set).filter(|id| self.reader.has_tombstone(&list, id))
+        {
+            let computer_name = self.spelled_instance_id(scale_set).is_none().then(|| self.name.to_owned());
+            return Some(gone(format!("{}/virtualMachines/{instance}", set.id), computer_name));
+        }
+        let spelled_set = self.name.rsplit_once('_').and_then(|(set, _)| sets.named(set));
+        let member = match place {
+            Place::Uniform { scale_set } => self.spelled_instance_id(scale_set),
+            Place::Group => spelled_set.is_some_and(ScaleSet::is_flexible).then_some(self.name),
         };
         let seen = self.reader.buried(&list).find(|seen| {
             seen.computer_name.as_ref().is_some_and(|name| name.eq_ignore_ascii_case(self.name))
-                || member.as_ref().is_some_and(|member| name_in(&seen.id).eq_ignore_ascii_case(member))
-        });
-        if let Some(seen) = seen {
-            return Some(gone(seen.id.into(), seen.computer_name.map(Into::into)));
-        }
-        // Deleted through the proxy before any list had shown it.
-        let (set, member) = uniform_set.zip(member)?;
-        self.reader.has_tombstone(&list, &member).then(|| gone(format!("{}/virtualMachines/{member}", set.id), None))
+                || member.is_some_and(|member| name_in(&seen.id).eq_ignore_ascii_case(member))
+        })?;
+        Some(gone(seen.id.into(), seen.computer_name.map(Into::into)))
     }
 
     /// The VMs of a scale set that vanished get no tombstones of their own.

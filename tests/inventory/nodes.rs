@@ -124,6 +124,18 @@ async fn node_deleted_before_any_list_is_gone() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn flexible_node_that_vanished_is_gone_under_both_names() {
+    let cluster = Cluster::new().await;
+    cluster.arm.group().add_scale_set(ScaleSet::flexible("flex", 2));
+    let vm = cluster.json("nodes/flex_00000001").await["id"].clone();
+    assert!(cluster.arm.delete(vm.as_str().unwrap()));
+    advance(TTL).await;
+    for name in ["flex_00000001", "flex-00000001"] {
+        assert_eq!(fields(&cluster.json(&format!("nodes/{name}")).await, &["id", "state"]), json!([vm, "gone"]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn nodes_go_with_their_scale_set_and_a_reused_name_is_present() {
     let (cluster, set) = warm().await;
     cluster.arm.configure(|arm| arm.reuse_instance_ids = true);
