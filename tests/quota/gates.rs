@@ -19,7 +19,7 @@ async fn short_wait_is_sat_out_and_its_waiters_share_one_retry() {
         sleep(seconds(second)).await;
         rig.caller.get(&vms).await
     };
-    assert_eq!(count(&join_all((0..5).map(read)).await, 200), 5);
+    assert_eq!(count(&join_all((0..15).map(read)).await, 200), 15);
     let calls = rig.arm.requests();
     assert_eq!(calls.len(), 2);
     assert!(calls[1].at >= start + seconds(15));
