@@ -16,7 +16,9 @@ PACKAGE = tomllib.loads((ROOT / "Cargo.toml").read_text())["workspace"]["package
 
 def in_effect(flags, variables):
     """The settings of a container of the image."""
-    env = dict(pair.split("=") for pair in re.search("^ENV (.*)", DOCKERFILE, re.MULTILINE)[1].split())
+    env = dict(
+        pair.split("=") for pair in re.search("^ENV (.*)", DOCKERFILE, re.MULTILINE)[1].split()
+    )
     env["ARMCACHE_CONFIG"] = ROOT / "deploy/container.toml"
     return tomllib.loads(run(ARMCACHE, "check-config", *flags, env=env | variables))
 
