@@ -219,6 +219,24 @@ async fn sweep_starts_no_list_that_would_stall_half_way() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn paged_list_leaves_only_when_all_its_pages_have_quota() {
+    let rig = Rig::new().await;
+    rig.arm.configure(|config| config.page_size = 1);
+    let scale_set = rig.scale_set("pool");
+    rig.arm.scale(&scale_set, 10);
+    let caller = rig.caller.with("cache-control", "no-cache");
+    for _ in 0..6 {
+        let mut reply = caller.get(&list(&scale_set)).await;
+        if reply.status == 429 {
+            sleep(seconds(retry_after(&reply))).await;
+            reply = caller.get(&list(&scale_set)).await;
+        }
+        assert_eq!(reply.json()["value"].as_array().map(Vec::len), Some(10), "{reply:?}");
+    }
+    assert_eq!((rig.arm.counters().lists, rig.throttled()), (60, [0.0, 3.0]));
+}
+
+#[tokio::test(start_paused = true)]
 async fn series_exist_from_the_start_and_follow_the_headers() {
     let rig = Rig::before(Simulator::default(), "").await;
     let text = rig.proxy.render_metrics();

@@ -89,8 +89,20 @@ impl Bucket {
         (self.shape.capacity * if is_urgent { self.shape.last_reserve } else { self.shape.reserve }).floor()
     }
 
+    /// The level at which all pages of one more list fit, beside those of the lists under way.
+    /// A list that stalls half-way is thrown away, and holds up all its readers until then.
+    fn level_for_list(&self) -> f64 {
+        if self.most_pages <= 1 {
+            return 0.0;
+        }
+        let is_paging = self.answered.is_some_and(|answered| self.refilled <= answered + FRESH_NEWS);
+        let to_come = if is_paging { self.most_pages - self.pages } else { 0 };
+        let owed = self.in_flight.saturating_mul(self.most_pages).max(to_come);
+        (f64::from(self.most_pages) + f64::from(owed)).min(self.shape.capacity)
+    }
+
     /// How long until one more call fits; `None` if it does now.
-    fn shortfall(&self, is_urgent: bool) -> Option<Duration> {
+    fn shortfall(&self, is_urgent: bool, opens_list: bool) -> Option<Duration> {
         let in_flight = f64::from(self.in_flight) * self.shape.replicas;
         let is_blind =
             self.shape.replicas > 1.0 && self.answered.is_none_or(|answered| answered + FRESH_NEWS < self.refilled);
@@ -98,6 +110,11 @@ impl Bucket {
             return Some(UNTIL_AN_ANSWER);
         }
         let needed = 1.0 + self.floor(is_urgent) + in_flight + self.doubt;
+        let for_list = if opens_list { self.level_for_list() } else { 0.0 };
+        if needed <= self.level && self.level < for_list {
+            // What the lists under way are owed can lapse with no answer to wake us.
+            return Some(self.time_to_reach(for_list).min(UNTIL_AN_ANSWER));
+        }
         (needed > self.level)
             .then(|| if needed > self.shape.capacity { UNTIL_AN_ANSWER } else { self.time_to_reach(needed) })
     }
@@ -116,19 +133,15 @@ impl Bucket {
         self.waiting().is_some_and(|queue| queue.holds_urgent() || self.overtakes >= MAX_OVERTAKES)
     }
 
-    pub(super) fn has_room(&self, is_urgent: bool) -> bool {
-        let may_pass = self.waiting().is_none() || is_urgent && !self.is_reserve_shared();
-        may_pass && self.shortfall(is_urgent).is_none()
+    pub(super) fn has_room(&self, is_urgent: bool, opens_list: bool, is_later_page: bool) -> bool {
+        let is_paid_for = is_later_page && self.pages < self.most_pages;
+        let may_pass = self.waiting().is_none() || is_paid_for || is_urgent && !self.is_reserve_shared();
+        may_pass && self.shortfall(is_urgent, opens_list).is_none()
     }
 
     pub(super) fn note_page(&mut self, is_later_page: bool) {
         self.pages = if is_later_page { self.pages.saturating_add(1) } else { 1 };
         self.most_pages = self.most_pages.max(self.pages);
-    }
-
-    /// Whether every page of a list would find room. One that stalls half-way holds up all its readers.
-    pub(super) fn has_room_for_list(&self) -> bool {
-        self.has_room(false) && self.level >= f64::from(self.most_pages) + f64::from(self.in_flight)
     }
 
     /// Takes a token past the queue, whether or not there is room.
@@ -148,13 +161,14 @@ impl Bucket {
         let ahead = self.waiting().map_or(0, |queue| queue.ahead_of(lane)) as f64;
         let floor = self.floor(lane.is_urgent || self.is_reserve_shared());
         let owed = (f64::from(self.in_flight)).min(self.shape.per_second * MOST_OWED.as_secs_f64());
-        self.time_to_reach(1.0 + floor + owed + ahead)
+        let pages = if lane.opens_list { f64::from(self.most_pages).clamp(1.0, self.shape.capacity) } else { 1.0 };
+        self.time_to_reach(pages.max(1.0 + floor) + owed + ahead * pages)
     }
 
     /// Lets waiting reads go, and gives the time until the next can. Drops a queue that is empty.
     pub(super) fn serve(&mut self) -> Option<Duration> {
-        while self.waiting().is_some() {
-            if let Some(wait) = self.shortfall(self.is_reserve_shared()) {
+        while let Some(first) = self.waiting().and_then(Queue::first) {
+            if let Some(wait) = self.shortfall(self.is_reserve_shared(), first.opens_list) {
                 return Some(wait.max(Duration::from_millis(1)));
             }
             self.queue.as_mut()?.serve_first();

@@ -52,7 +52,7 @@ impl Ledger {
     pub(super) fn compute_has_room(&self, plan: &Plan) -> bool {
         let (mut book, now) = (self.book.lock(), Instant::now());
         let mut keys = (0..MAX_DRAWS).filter_map(|step| plan.key(step)).filter(|key| key.0.is_computes());
-        keys.all(|key| book.get(key, now).is_none_or(|bucket| bucket.has_room_for_list()))
+        keys.all(|key| book.get(key, now).is_none_or(|bucket| bucket.has_room(false, true, false)))
     }
 
     pub(super) fn permit<'a>(&'a self, plan: Plan, token: &'a Token) -> Permit<'a> {
@@ -134,7 +134,7 @@ impl Permit<'_> {
             }
             let Some(bucket) = book.open(key, &self.ledger.shapes, now) else { continue };
             if self.held[step].is_none() {
-                if !bucket.has_room(is_urgent) {
+                if !bucket.has_room(is_urgent, opens_list(call, key.0), self.plan.is_later_page) {
                     let lane = self.lane(call, key.0, now);
                     let wait = bucket.forecast(lane);
                     if wait >= deadline.saturating_duration_since(now) {
@@ -159,11 +159,9 @@ impl Permit<'_> {
     }
 
     fn lane(&self, call: &Call, limit: Limit, now: Instant) -> Lane {
-        if limit.is_for_unproven() || self.token.is_trusted(now) {
-            Lane::new(self.token.id, call.client, is_urgent(call))
-        } else {
-            Lane { caller: None, is_urgent: is_urgent(call) }
-        }
+        let has_own = limit.is_for_unproven() || self.token.is_trusted(now);
+        let caller = has_own.then_some((self.token.id, call.client as u8));
+        Lane { caller, is_urgent: is_urgent(call), opens_list: opens_list(call, limit) }
     }
 
     /// Fails if the wait ended before the turn came.
@@ -225,6 +223,11 @@ async fn serve(book: Arc<Mutex<Book>>, key: Key, changed: Arc<Notify>) {
 
 fn is_urgent(call: &Call) -> bool {
     call.is_urgent || call.route.continues_a_list
+}
+
+/// Only a resource's bucket is small enough to run dry within one list.
+fn opens_list(call: &Call, limit: Limit) -> bool {
+    matches!(limit, Limit::Resource(_)) && call.fill.is_some() && call.route.is_list && !call.route.continues_a_list
 }
 
 fn throttled(limit: Limit, retry_after: Duration) -> Failure {

@@ -8,7 +8,7 @@ use std::{
 use ahash::AHashMap;
 use tokio::sync::{Notify, oneshot};
 
-use crate::{ClientFamily, arm::digest::Digest};
+use crate::arm::digest::Digest;
 
 /// Reads that take their turns as one caller.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -17,12 +17,8 @@ pub(super) struct Lane {
     /// Controllers on one managed identity may hold the same token, so their family counts too.
     pub(super) caller: Option<(Digest, u8)>,
     pub(super) is_urgent: bool,
-}
-
-impl Lane {
-    pub(super) fn new(token: Digest, client: ClientFamily, is_urgent: bool) -> Self {
-        Self { caller: Some((token, client as u8)), is_urgent }
-    }
+    /// Whether the read is a list's first page, and the others will follow at once.
+    pub(super) opens_list: bool,
 }
 
 /// A place in a queue. Each lane has at most one in each round.
@@ -56,6 +52,10 @@ impl Queue {
 
     pub(super) fn holds_urgent(&self) -> bool {
         self.urgent > 0
+    }
+
+    pub(super) fn first(&self) -> Option<Lane> {
+        self.waiters.first_key_value().map(|(_, (lane, _))| *lane)
     }
 
     /// How many reads would be served before the next of `lane`.
