@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// A slow machine gets less done in a run, so it takes more of them.
-const MAX_RUNS: u64 = 8;
+const MAX_RUNS: u64 = 12;
 
 #[derive(Clone, Copy, Debug)]
 enum Trouble {
@@ -41,7 +41,8 @@ async fn assert_promises_hold(first_seed: u64, scale: f64, troubles: &[Trouble])
         errors += proxies.iter().map(|proxy| reading(proxy, "store_errors_total")).sum::<f64>();
         let seen = ["hit", "hit; detail=member", "hit; detail=tombstone", "fwd=miss; collapsed; detail=listed"];
         println!("seed {seed}, {troubles:?}, {errors} store errors so far: {coverage:?}");
-        if seen.iter().all(|what| coverage.0.contains_key(*what)) {
+        let times = |what: &str| coverage.0.get(what).copied().unwrap_or(0);
+        if seen.iter().all(|what| times(what) > 0) && times("answered read") > 5 * times("failed read") {
             break;
         }
     }
@@ -77,10 +78,10 @@ async fn disturb(store: &mut Server, troubles: &[Trouble], seed: u64, end: Insta
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn promises_hold_on_three_replicas() {
-    assert_promises_hold(100, 0.1, &[]).await;
+    assert_promises_hold(100, 0.2, &[]).await;
 }
 
-/// At this scale a TTL outlasts an outage, so an entry that should have gone would be noticed.
+/// At this scale a Network TTL outlasts an outage and the settling after it.
 const SLOW: f64 = 0.3;
 
 #[tokio::test]
