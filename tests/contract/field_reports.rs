@@ -96,6 +96,8 @@ async fn slow_read_that_began_before_an_update_does_not_hide_it() {
     let cluster = Cluster::new(config("")).await;
     let set_latency = |millis| cluster.arm.configure(|config| config.member_latency = Latency::millis(millis, 0));
     cluster.arm.configure(|config| config.operation_duration = Duration::from_millis(1));
+    // Proves the token, so that later readers could join the slow fetch.
+    cluster.get("").await;
     set_latency(20_000);
     let update = async {
         set_latency(0);

@@ -4,6 +4,7 @@ use proptest::{
     collection::{btree_map, vec},
     prelude::*,
     sample::{Index, select},
+    string::string_regex,
     test_runner::RngSeed,
 };
 use serde_json::Value;
@@ -13,6 +14,11 @@ use crate::arm::types::{Class, TypeId};
 /// `PROPTEST_CASES` and `PROPTEST_RNG_SEED` override this, for a longer search.
 pub(crate) fn seeded() -> ProptestConfig {
     ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
+}
+
+/// A bare pattern would be compiled again for each value.
+fn matching(pattern: &str) -> impl Strategy<Value = String> + use<> {
+    string_regex(pattern).unwrap()
 }
 
 /// A resource or list of the table, under names that are also keywords.
@@ -53,7 +59,11 @@ pub(crate) fn wild_target() -> impl Strategy<Value = String> {
         /virtualMachines|/networkInterfaces|/metadata/endpoints|/operations|/providers/Microsoft.Resources/tags/default|\
         /a|\\.\\.|%2f|%ff|%|é|\\?|&|=|\\?api-version=1|armcache-target=){0,14}";
     let sound = table_path().prop_map(|path| format!("{path}?api-version=1").into_bytes());
-    prop_oneof![pieces, any::<String>(), damaged(sound).prop_map(|bytes| String::from_utf8_lossy(&bytes).into())]
+    prop_oneof![
+        matching(pieces),
+        any::<String>(),
+        damaged(sound).prop_map(|bytes| String::from_utf8_lossy(&bytes).into())
+    ]
 }
 
 /// JSON whose names and strings are those that the parsers look for.
@@ -61,15 +71,19 @@ pub(crate) fn json() -> impl Strategy<Value = Value> {
     let leaf = prop_oneof![
         Just(Value::Null),
         any::<i32>().prop_map(Value::from),
-        "(https://arm.test/|\"|\\\\|nextLink|[a{}\\[\\]:,é\n]|Deleting){0,5}".prop_map(Value::from),
-    ];
-    leaf.prop_recursive(4, 40, 5, |inner| prop_oneof![vec(inner.clone(), 0..5).prop_map(Value::from), object(inner)])
+        matching("(https://arm.test/|\"|\\\\|nextLink|[a{}\\[\\]:,é\n]|Deleting){0,5}").prop_map(Value::from),
+    ]
+    .boxed();
+    // Built once: `prop_recursive` would build its strategies again for each value.
+    (0..3).fold(leaf.clone().boxed(), |inner, _| {
+        prop_oneof![2 => leaf.clone(), 1 => vec(inner.clone(), 0..4).prop_map(Value::from), 1 => object(inner)].boxed()
+    })
 }
 
 pub(crate) fn object(values: impl Strategy<Value = Value>) -> impl Strategy<Value = Value> {
     let name = "nextLink|NEXTLINK|@odata\\.nextLink|resourceLocation|nextLink[\"\\\\x]|x{120,140}nextLink|\
         value|id|name|etag|status|error|properties|subnets|routes|provisioningState|resourceManager";
-    btree_map(name, values, 0..5).prop_map(Value::from_iter)
+    btree_map(matching(name), values, 0..5).prop_map(Value::from_iter)
 }
 
 /// Cuts, drops, changes or adds a few bytes, or none.
