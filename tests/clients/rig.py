@@ -112,12 +112,13 @@ def started(binaries: Binaries, *, same_name: bool = False) -> Iterator[Rig]:
         flags += [f"--nodes={NODES}", "--page-size=3", "--gzip"]
         if same_name:
             flags += [f"--origin=https://{ARM_NAME}:{port}"]
+            flags += [f"--login-origin=https://{LOGIN_NAME}:{port}"]
         ready = stack.enter_context(serving(binaries.simulator, *flags, env={})).readline()
         if not ready:
             raise CheckError("the simulator did not start")
         arm = json.loads(ready)
 
-        # With so long a TTL, only invalidation can make a client see its own write.
+        # With so long a TTL, a missed invalidation shows as a stale read.
         settings = [f"--upstream={arm['origin']}", f"--upstream-ca={arm['ca']}", "--ttl=600s"]
         settings += [f"--state-dir={folder}/state", "--log-level=warn"]
         ports = [f"--listen={LOOPBACK}:0", f"--admin-listen={LOOPBACK}:0"]

@@ -8,7 +8,7 @@ from typing import Any
 import install
 from install import HERE, Binaries
 from programs import CheckError, expect, run
-from rig import NODES, Rig, started
+from rig import LOGIN_NAME, NODES, Rig, started
 
 PATIENCE_SECONDS = 600
 
@@ -130,6 +130,9 @@ def tofu(binaries: Binaries) -> str:
         call("destroy", "-auto-approve", "-var=owner=second")
         if rig.exists(f"{groups}/tofu"):
             raise CheckError("the resource group outlived destroy")
+        # Its HTTPS_PROXY was armcache, so only a tunnel can have brought it to the gateway.
+        if not any(host.startswith(LOGIN_NAME) for host in rig.gateway.tunnelled):
+            raise CheckError("the login did not pass through the tunnel")
         return rig.verdict('client="terraform"')
 
 
