@@ -4,7 +4,13 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http_body::{Body as _, Frame};
 use http_body_util::{BodyExt, BodyStream, Either, Full, StreamBody, combinators::UnsyncBoxBody};
+use tokio::task::coop::consume_budget;
 use tower::BoxError;
+
+use crate::store::offload::offload;
+
+/// A body of unknown length is gathered in blocks, since regrowing megabytes would stall an I/O thread.
+const BLOCK: usize = 1 << 20;
 
 /// Bytes in memory, or a stream from ARM.
 pub type Body = Either<Full<Bytes>, UnsyncBoxBody<Bytes, BoxError>>;
@@ -21,8 +27,9 @@ where
 }
 
 /// Puts back what was read from the start of `rest`.
-pub(crate) fn prepend(start: Bytes, rest: Body) -> Body {
-    streamed(StreamBody::new(stream::iter([Ok(Frame::data(start))]).chain(BodyStream::new(rest))))
+fn prepend(start: Vec<Vec<u8>>, rest: Body) -> Body {
+    let start = stream::iter(start).map(|block| Ok(Frame::data(block.into())));
+    streamed(StreamBody::new(start.chain(BodyStream::new(rest))))
 }
 
 /// Reads `body` to its end, or until `fits` refuses the length so far, and gives `None` then.
@@ -36,15 +43,34 @@ pub(crate) async fn buffer(body: &mut Body, mut fits: impl FnMut(usize) -> bool)
     if !fits(promised) {
         return Ok(None);
     }
-    let mut bytes = Vec::with_capacity(promised);
+    let (mut blocks, mut length) = (Vec::new(), 0);
+    let mut block = Vec::with_capacity(promised);
     while let Some(frame) = body.frame().await {
-        bytes.extend_from_slice(&frame?.into_data().unwrap_or_default());
-        if !fits(bytes.len()) {
-            *body = prepend(bytes.into(), std::mem::replace(body, whole("")));
+        let data = frame?.into_data().unwrap_or_default();
+        if block.len() + data.len() > block.capacity().max(BLOCK) {
+            blocks.push(std::mem::replace(&mut block, Vec::with_capacity(BLOCK)));
+        }
+        block.extend_from_slice(&data);
+        length += data.len();
+        if !fits(length) {
+            blocks.push(block);
+            *body = prepend(blocks, std::mem::replace(body, whole("")));
             return Ok(None);
         }
+        // Inflating can give many frames without a single wait.
+        consume_budget().await;
     }
-    let bytes = Bytes::from(bytes.into_boxed_slice());
+    let bytes = match blocks.is_empty() {
+        true => Bytes::from(block.into_boxed_slice()),
+        false => offload(length, move || join(blocks.into_iter().chain([block]), length)).await,
+    };
     *body = whole(bytes.clone());
     Ok(Some(bytes))
+}
+
+/// Frees each block once it is copied.
+fn join(blocks: impl Iterator<Item = Vec<u8>>, length: usize) -> Bytes {
+    let mut joined = Vec::with_capacity(length);
+    blocks.for_each(|block| joined.extend(block));
+    joined.into()
 }

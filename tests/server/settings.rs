@@ -32,7 +32,8 @@ fn example_gives_every_key_with_its_default() {
     assert_eq!(load(&example).unwrap(), Config::default());
     let words: Vec<_> = example
         .lines()
-        .flat_map(|line| line.split('=').next().unwrap().split(['#', ' ', '[', ']', '.', '"']))
+        .flat_map(|line| line.split(['#', ' ', '[', ']', '"']))
+        .flat_map(|word| word.split('.'))
         .collect();
     for key in keys(&serde_json::to_value(Config::default()).unwrap()) {
         assert!(words.contains(&key), "{key} is missing from the example");
