@@ -52,3 +52,19 @@ async fn expired_catalog_is_served_when_arm_never_answers() {
     assert_eq!(refused.status, 504);
     assert_eq!((stale.cache_status(), &stale.body), ("hit; detail=stale", &fresh.body));
 }
+
+#[tokio::test(start_paused = true)]
+async fn reader_does_not_join_a_fetch_that_a_newer_list_has_overtaken() {
+    let cluster = Cluster::new().await;
+    let pool = cluster.pool(1);
+    let (list, vm) = (instances(&pool), instance(&pool, 0));
+    cluster.arm.inject(Matcher::any().kind(CallKind::Member), Fault::Delay(Duration::from_secs(2)), 1);
+    let see_it_vanish = async {
+        sleep(Duration::from_millis(100)).await;
+        cluster.arm.delete(&vm);
+        assert_eq!(cluster.get(&list).await.json()["value"], serde_json::json!([]));
+        cluster.get(&vm).await
+    };
+    let (early, late) = tokio::join!(cluster.get(&vm), see_it_vanish);
+    assert_eq!((early.status.as_u16(), late.status.as_u16()), (200, 400));
+}
