@@ -120,6 +120,17 @@ async fn members_are_fetched_singly_for_a_while_after_their_list_failed() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn pause_doubles_while_a_list_stays_too_slow() {
+    let cluster = Cluster::new().await;
+    cluster.arm.configure(|arm| arm.page_latency = Latency::millis(16_000, 0));
+    let ids = cluster.addresses(9);
+    for (seconds, is_listed) in [(0, true), (61, true), (61, false), (61, true)] {
+        cluster.wait(Duration::from_secs(seconds)).await;
+        assert_eq!(misses_before_list(&cluster, &ids).await.is_some(), is_listed);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn failed_list_is_remembered_though_its_caller_hung_up() {
     let cluster = Cluster::new().await;
     let ids = cluster.addresses(30);

@@ -23,15 +23,17 @@ const FEWEST_MISSES: usize = 4;
 /// Compute charges a list of scale-set VMs for each VM, though to a bucket many times the size.
 const VMS_PER_MISS: usize = 50;
 const MAX_LISTS: usize = 16_384;
-/// How long members are fetched singly after a list was of no use.
+/// How long members are fetched singly after a list was of no use. It doubles while that repeats.
 const PAUSE: Duration = Duration::from_secs(60);
+const LONGEST_PAUSE: Duration = Duration::from_mins(16);
 /// Roles change slowly.
 const PAUSE_IF_FORBIDDEN: Duration = Duration::from_secs(600);
 
 pub(super) struct Promotion {
     /// How many misses each list is worth, from its last fetch.
     costs: quick_cache::sync::Cache<Key, usize>,
-    paused_until: quick_cache::sync::Cache<Key, Instant>,
+    /// When each list's last pause began, and its length.
+    pauses: quick_cache::sync::Cache<Key, (Instant, Duration)>,
     /// How long a member waits for its list. It leaves time to fetch the member after all.
     patience: Duration,
 }
@@ -78,7 +80,7 @@ impl Promotion {
     pub(super) fn new(limits: &Limits) -> Self {
         Self {
             costs: quick_cache::sync::Cache::new(MAX_LISTS),
-            paused_until: quick_cache::sync::Cache::new(MAX_LISTS),
+            pauses: quick_cache::sync::Cache::new(MAX_LISTS),
             patience: limits.list_timeout.min(limits.read_timeout / 3 * 2),
         }
     }
@@ -107,13 +109,14 @@ impl Promotion {
                 entry if entry.status == StatusCode::FORBIDDEN => self.pause(list, PAUSE_IF_FORBIDDEN),
                 entry if entry.age(Instant::now()) >= entry.life => self.pause(list, PAUSE),
                 entry if entry.document.members.is_empty() && !fare.ran_out => self.pause(list, PAUSE),
-                _ => {}
+                _ => drop(self.pauses.remove(&list)),
             },
         }
     }
 
-    fn pause(&self, list: Key, pause: Duration) {
-        self.paused_until.insert(list, Instant::now() + pause);
+    fn pause(&self, list: Key, least: Duration) {
+        let doubled = self.pauses.get(&list).map_or(least, |(_, last)| last * 2);
+        self.pauses.insert(list, (Instant::now(), doubled.clamp(least, LONGEST_PAUSE)));
     }
 }
 
@@ -136,7 +139,7 @@ impl Cache {
         if !reader.is_proven
             || window.is_zero()
             || is_fresh
-            || self.promotion.paused_until.get(&list).is_some_and(|until| Instant::now() < until)
+            || self.promotion.pauses.get(&list).is_some_and(|(began, length)| began.elapsed() < length)
             || self.filler.passes_through(list)
             || self.flights.is_overdue(list)
             || self.tombstones.cover(reader.principal, &route.owners)
