@@ -147,6 +147,8 @@ impl Run<'_> {
                 0..5 => arm.inject(read, delay, 1),
                 5..8 => arm.inject(read, broken, random.usize(1..5)),
                 8..10 => arm.inject(Matcher::any().page(2), broken, random.usize(1..4)),
+                // A first page may be streamed through, and then a cut rightly breaks the caller's body too.
+                10 if read.kind == Some(CallKind::List) => arm.inject(read.page(2), Fault::CutBody, 1),
                 10 => arm.inject(read, Fault::CutBody, 1),
                 11 if random.u8(..3) == 0 => arm.inject(read, Fault::Hang, 1),
                 12 if random.u8(..3) == 0 => arm.inject(read, Fault::Throttle(1), 1),
