@@ -3,6 +3,7 @@
 //! A store only keeps facts. The rules that judge them are in [`Look`] and the layers.
 
 pub(crate) mod entry;
+pub(crate) mod gzip;
 pub(crate) mod local;
 pub(crate) mod offload;
 mod shared;

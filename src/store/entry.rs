@@ -1,17 +1,15 @@
 //! One answer from ARM, made ready to be served many times.
 
 use std::{
-    io::Write,
     sync::atomic::{AtomicU64, Ordering},
     time::Duration,
 };
 
 use bytes::Bytes;
-use flate2::{Compression, write::GzEncoder};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use tokio::time::Instant;
 
-use super::{EntrySummary, Start};
+use super::{EntrySummary, Start, gzip::Gzip};
 use crate::arm::{claims::Principal, document::Document};
 
 /// All that a later caller may see. The rest is about one request: ids, quota, cookies.
@@ -23,11 +21,6 @@ const REPLAYED_HEADERS: [HeaderName; 5] = [
     HeaderName::from_static("x-ms-failure-cause"),
 ];
 
-const SMALLEST_WORTH_COMPRESSING: usize = 1024;
-
-/// Within a few percent of level 6 on ARM's JSON, for half the time.
-const GZIP_LEVEL: u32 = 2;
-
 #[derive(Debug)]
 pub(crate) struct Entry {
     /// The normalised path and query.
@@ -35,7 +28,7 @@ pub(crate) struct Entry {
     pub(crate) status: StatusCode,
     pub(crate) headers: Box<[(HeaderName, HeaderValue)]>,
     pub(crate) body: Bytes,
-    pub(crate) gzip: Option<Bytes>,
+    pub(crate) gzip: Option<Gzip>,
     pub(crate) document: Document,
     pub(crate) start: Start,
     /// How long after `start.sent` it may answer.
@@ -60,15 +53,6 @@ impl Entry {
         REPLAYED_HEADERS.into_iter().filter_map(copy).collect()
     }
 
-    pub(crate) fn compress(body: &[u8]) -> Option<Bytes> {
-        if body.len() < SMALLEST_WORTH_COMPRESSING {
-            return None;
-        }
-        let mut encoder = GzEncoder::new(Vec::new(), Compression::new(GZIP_LEVEL));
-        encoder.write_all(body).ok()?;
-        Some(encoder.finish().ok()?.into_boxed_slice().into())
-    }
-
     /// How old the answer is for a reader who arrived at `arrived`.
     pub(crate) fn age(&self, arrived: Instant) -> Duration {
         arrived.saturating_duration_since(self.start.sent)
@@ -80,7 +64,7 @@ impl Entry {
 
     pub(crate) fn weight(&self) -> usize {
         let headers: usize = self.headers.iter().map(|(_, value)| value.len() + 112).sum();
-        let bodies = self.body.len() + self.gzip.as_ref().map_or(0, Bytes::len);
+        let bodies = self.body.len() + self.gzip.as_ref().map_or(0, Gzip::weight);
         size_of::<Self>() + self.url.len() + headers + bodies + self.document.weight()
     }
 

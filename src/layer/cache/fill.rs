@@ -16,7 +16,7 @@ use crate::{
     failure::Failure,
     layer::Stack,
     metrics::Metrics,
-    store::{Key, entry::Entry, offload::offload},
+    store::{Key, entry::Entry, gzip::Gzip, offload::offload},
 };
 
 /// How long a URL whose answer could not be held whole skips the cache.
@@ -164,6 +164,6 @@ impl Cache {
 }
 
 /// Indexes and compresses a body. `None` if it is malformed.
-async fn prepare(route: Arc<Route>, body: Bytes) -> Option<(Document, Option<Bytes>)> {
-    offload(body.len(), move || Some((Document::read(&route, &body)?, Entry::compress(&body)))).await
+async fn prepare(route: Arc<Route>, body: Bytes) -> Option<(Document, Option<Gzip>)> {
+    offload(body.len(), move || Some((Document::read(&route, &body)?, Gzip::of(&body)))).await
 }

@@ -89,7 +89,7 @@ fn whole(
         headers.insert(header::VARY, const { HeaderValue::from_static("Accept-Encoding") });
         if accepts_gzip {
             headers.insert(header::CONTENT_ENCODING, const { HeaderValue::from_static("gzip") });
-            bytes = gzip;
+            bytes = gzip.serve(&entry.body);
         }
     }
     let mut response = Response::new(body::whole(bytes.clone()));

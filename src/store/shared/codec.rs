@@ -66,7 +66,9 @@ pub(super) fn encode(name: &str, entry: &Entry, epitaphs: Vec<Epitaph>) -> Optio
         is_compressed: entry.gzip.is_some(),
         epitaphs,
     };
-    let rest = [&serde_json::to_vec(&head).ok()?[..], b"\n", entry.gzip.as_ref().unwrap_or(&entry.body)].concat();
+    let rest =
+        [&serde_json::to_vec(&head).ok()?[..], b"\n", entry.gzip.as_ref().map_or(&entry.body, |gzip| &gzip.quick)]
+            .concat();
     Some([&[FORMAT][..], &checksum(name, &rest), &rest].concat())
 }
 
@@ -84,7 +86,7 @@ pub(super) async fn decode(name: &str, value: Vec<u8>, clocks: Clocks, max_bytes
 
 fn rebuild(head: Head, payload: Bytes, clocks: Clocks) -> Option<Decoded> {
     let (body, gzip) =
-        if head.is_compressed { (inflate(&payload, head.length)?, Some(payload)) } else { (payload, None) };
+        if head.is_compressed { (inflate(&payload, head.length)?, Some(payload.into())) } else { (payload, None) };
     let status = StatusCode::from_u16(head.status).ok()?;
     let route = Route::new(&Method::GET, &head.url, None);
     let mut document = match status {

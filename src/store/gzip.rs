@@ -1,0 +1,95 @@
+//! A body's compressed form.
+
+use std::{
+    io::Write,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+};
+
+use bytes::Bytes;
+use flate2::{Compression, write::GzEncoder};
+
+use super::offload::offload;
+
+const SMALLEST_WORTH_COMPRESSING: usize = 1024;
+/// For a fill, which readers are waiting for.
+const QUICK: u32 = 2;
+/// A third smaller on a list of VMs, for between three and six times the work.
+const TIGHT: u32 = 7;
+/// By then the bytes that `TIGHT` would have saved have cost about as much to send as it takes.
+const HITS_BEFORE_TIGHTENING: u32 = 500;
+const SMALLEST_WORTH_TIGHTENING: usize = 8 * 1024;
+
+/// Made quickly when an entry is filled, and once more, in the background, if it turns out to be hot.
+#[derive(Debug)]
+pub(crate) struct Gzip {
+    pub(crate) quick: Bytes,
+    tight: Option<Arc<Tight>>,
+}
+
+#[derive(Debug, Default)]
+struct Tight {
+    bytes: OnceLock<Bytes>,
+    hits: AtomicU32,
+}
+
+impl Gzip {
+    pub(crate) fn of(body: &[u8]) -> Option<Self> {
+        (body.len() >= SMALLEST_WORTH_COMPRESSING).then(|| compress(body, QUICK))?.map(Self::from)
+    }
+
+    /// The smallest form so far of `body`, which must be what this was made of.
+    pub(crate) fn serve(&self, body: &Bytes) -> &Bytes {
+        let Some(tight) = &self.tight else { return &self.quick };
+        tight.bytes.get().unwrap_or_else(|| {
+            if tight.hits.fetch_add(1, Relaxed) == HITS_BEFORE_TIGHTENING {
+                let (tight, body) = (tight.clone(), body.clone());
+                tokio::spawn(offload(body.len(), move || compress(&body, TIGHT).map(|bytes| tight.bytes.set(bytes))));
+            }
+            &self.quick
+        })
+    }
+
+    /// With room for the tight form: an entry's weight must not change.
+    pub(crate) fn weight(&self) -> usize {
+        self.quick.len() * if self.tight.is_some() { 2 } else { 1 }
+    }
+}
+
+impl From<Bytes> for Gzip {
+    fn from(quick: Bytes) -> Self {
+        Self { tight: (quick.len() >= SMALLEST_WORTH_TIGHTENING).then(Arc::default), quick }
+    }
+}
+
+fn compress(body: &[u8], level: u32) -> Option<Bytes> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::new(level));
+    encoder.write_all(body).ok()?;
+    Some(encoder.finish().ok()?.into_boxed_slice().into())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn hot_body_gets_smaller_and_stays_the_same() {
+        let members =
+            (0..5000_u64).map(|n| format!(r#"{{"name":"vm-{n}","vmId":"{:x}"}},"#, n.wrapping_mul(0x9e37_79b9)));
+        let body = Bytes::from(members.collect::<String>());
+        let gzip = Gzip::of(&body).unwrap();
+        for _ in 0..=HITS_BEFORE_TIGHTENING {
+            assert_eq!(gzip.serve(&body), &gzip.quick);
+        }
+        while gzip.serve(&body) == &gzip.quick {
+            tokio::task::yield_now().await;
+        }
+        let mut plain = Vec::new();
+        flate2::read::GzDecoder::new(&gzip.serve(&body)[..]).read_to_end(&mut plain).unwrap();
+        assert!(plain == body && gzip.serve(&body).len() < gzip.quick.len());
+    }
+}
