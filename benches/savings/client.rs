@@ -14,6 +14,7 @@ use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
     rt::TokioExecutor,
 };
+use indicatif::ProgressBar;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -101,6 +102,12 @@ impl Client<'_> {
             pages.push(answer.revisions);
         }
         tally.stale.fetch_add(ledger.is_stale(&floors, &pages).into(), Relaxed);
+    }
+
+    /// A read that is one step of a workload.
+    pub(crate) async fn step(&self, url: &str, progress: &ProgressBar) {
+        self.get(url).await;
+        progress.inc(1);
     }
 
     /// Sends a PUT, waits for its operation, and reads the resource back. The write also changes `others`.

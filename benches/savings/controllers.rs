@@ -8,7 +8,7 @@ use indicatif::ProgressBar;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::{
-    client::{Client, Target},
+    client::Target,
     cluster::{Cluster, Pool},
 };
 
@@ -38,7 +38,7 @@ pub(crate) async fn idle(cluster: &Cluster, target: &Target, progress: &Progress
     join_all(reads.iter().map(async |(client, url, period)| {
         for second in (0..IDLE_SECONDS).step_by(*period as usize) {
             sleep_until(start + Duration::from_secs(second) / IDLE_SPEED).await;
-            read(client, url, progress).await;
+            client.step(url, progress).await;
         }
     }))
     .await;
@@ -58,7 +58,7 @@ pub(crate) async fn storm(arm: &Simulator, cluster: &Cluster, target: &Target, p
             sleep(NODE_MONITOR_PERIOD).await;
         }
         for (pool, _) in &evicted {
-            read(&manager, &pool.vm_list(), progress).await;
+            manager.step(&pool.vm_list(), progress).await;
         }
     }
 }
@@ -78,14 +78,9 @@ pub(crate) async fn restarts(cluster: &Cluster, target: &Target, progress: &Prog
             }
             let client = target.sign_in(principal);
             for url in urls {
-                read(&client, url, progress).await;
+                client.step(url, progress).await;
             }
         }
     };
     join(crash_loop("cloud-provider-azure", &manager), crash_loop("cluster-autoscaler", &autoscaler)).await;
-}
-
-async fn read(client: &Client<'_>, url: &str, progress: &ProgressBar) {
-    client.get(url).await;
-    progress.inc(1);
 }

@@ -82,7 +82,7 @@ fn main() -> ExitCode {
         let start = |cell: Cell| {
             let running = scope.spawn(move || {
                 let measurement = cell.measure(limit);
-                eprintln!("{:>14} {}", cell.workload, report::row(&cell, &measurement));
+                eprintln!("{:>14} {} lag {:.1?}", cell.workload, report::row(&cell, &measurement), measurement.lag);
                 (cell, measurement)
             });
             thread::sleep(PAUSE_PER_CELL + PAUSE_PER_NODE * cell.nodes as u32);

@@ -50,7 +50,7 @@ pub(crate) fn row(cell: &Cell, measurement: &Measurement) -> String {
     let Measurement { arm, clients, time, done, .. } = measurement;
     let time = match measurement.is_finished() {
         true => format!("{:.1} s", time.as_secs_f64()),
-        false => format!("stopped at {:.1}%", done * 100.0),
+        false => format!("stopped at {:.2}%", done * 100.0),
     };
     let [passed_on, local, stale, errors] =
         [&clients.throttled_by_arm, &clients.throttled_locally, &clients.stale, &clients.errors]
@@ -77,6 +77,9 @@ fn print_goals(results: &Results) {
     // A ratio of calls between a cell and its neighbour through `other`.
     let compare = |cell: Cell, other: Contender, ratio: fn(f64, f64) -> f64, holds: fn(f64) -> bool| {
         let (own, other) = (&results[&cell], results.get(&Cell { contender: other, ..cell })?);
+        if own.done == 0.0 && other.done == 0.0 {
+            return None;
+        }
         let ratio = ratio(own.projected_calls(), other.projected_calls());
         let mark = if own.is_finished() && other.is_finished() { "" } else { "~" };
         Some(Check { cell, figure: format!("{mark}{ratio:.2}×"), holds: holds(ratio) })

@@ -36,11 +36,6 @@ impl State {
         let client = target.sign_in("terraform");
         client.get("/metadata/endpoints?api-version=2022-09-01").await;
         client.get(&format!("/subscriptions/{SUBSCRIPTION}/providers?api-version=2022-09-01")).await;
-        stream::iter(&self.0)
-            .for_each_concurrent(PARALLELISM, async |url| {
-                client.get(url).await;
-                progress.inc(1);
-            })
-            .await;
+        stream::iter(&self.0).for_each_concurrent(PARALLELISM, |url| client.step(url, progress)).await;
     }
 }
