@@ -13,6 +13,8 @@ use crate::{
 };
 
 const PROBE_PERIOD: Duration = Duration::from_millis(50);
+/// One TTL's worth: a delay that brief is enough to make a list expire on arrival.
+const PROBES_PER_WINDOW: usize = 100;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Cell {
@@ -27,7 +29,7 @@ pub(crate) struct Measurement {
     pub(crate) time: Duration,
     /// The share of the workload's steps that were done before the time limit.
     pub(crate) done: f64,
-    /// How late a timer fired, on average. It grows when the cell has to wait for a CPU.
+    /// How late a timer fired, on average, in the worst 5 s. It grows when the cell has to wait for a CPU.
     pub(crate) lag: Duration,
 }
 
@@ -62,10 +64,14 @@ impl Cell {
                 arm: scene.arm.counters(),
                 clients: target.tally,
                 done: progress.position() as f64 / progress.length().unwrap_or(1) as f64,
-                lag: delays.iter().sum::<Duration>() / delays.len().max(1) as u32,
+                lag: delays.chunks(PROBES_PER_WINDOW).map(mean).max().unwrap_or_default(),
             }
         })
     }
+}
+
+fn mean(delays: &[Duration]) -> Duration {
+    delays.iter().sum::<Duration>() / delays.len() as u32
 }
 
 async fn probe(delays: &mut Vec<Duration>) -> Infallible {

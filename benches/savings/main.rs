@@ -51,7 +51,8 @@ struct Flags {
 }
 
 impl Flags {
-    /// The largest first, since they run longest.
+    /// The sweep goes first, onto an idle machine: through a cache it is a race against one TTL. Then
+    /// the largest, since they run longest.
     fn cells(&self) -> Vec<Cell> {
         let mut cells = BTreeSet::new();
         for &workload in &self.workloads {
@@ -60,7 +61,7 @@ impl Flags {
             }
         }
         let mut cells = Vec::from_iter(cells);
-        cells.sort_by_key(|cell| Reverse(cell.nodes));
+        cells.sort_by_key(|cell| (cell.workload != Workload::Sweep, Reverse(cell.nodes)));
         cells
     }
 }

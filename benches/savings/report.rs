@@ -122,7 +122,7 @@ fn print_goal(goal: &str, checks: impl Iterator<Item = Check>) {
 fn print_lag(results: &Results) {
     let worst = results.values().map(|measurement| measurement.lag).max().unwrap_or_default();
     println!(
-        "\nRows ran side by side. In the one that waited most for a CPU, timers fired {worst:.1?} late on average."
+        "\nRows ran side by side. In the 5 s when one waited most for a CPU, timers fired {worst:.1?} late on average."
     );
     let late: Vec<_> =
         results.iter().filter(|(_, own)| own.lag > TOLERATED_LAG).map(|(cell, _)| cell.to_string()).collect();
