@@ -57,6 +57,9 @@ pub(crate) async fn buffer(body: &mut Body, mut fits: impl FnMut(usize) -> bool)
             *body = prepend(blocks, std::mem::replace(body, whole("")));
             return Ok(None);
         }
+        if body.is_end_stream() {
+            break;
+        }
         // Inflating can give many frames without a single wait.
         consume_budget().await;
     }

@@ -22,8 +22,11 @@ use crate::{
 
 pub(crate) type Answer = Eventual<Result<Reply, Failure>>;
 
+/// Boxed, since every layer and every future would otherwise copy it.
+pub(crate) type Call = Box<Request>;
+
 #[derive(Clone)]
-pub(crate) struct Call {
+pub(crate) struct Request {
     pub(crate) method: Method,
     /// The path and query that ARM gets.
     pub(crate) target: PathAndQuery,
@@ -79,14 +82,14 @@ pub(crate) trait Fill: Send + Sync {
     }
 }
 
-impl Call {
+impl Request {
     /// Whom the token claims to be. Use it only where a false claim gains nothing.
     pub(crate) fn claimed_principal(&self) -> Option<Principal> {
         self.token.as_ref().map(|token| token.principal)
     }
 
     /// A GET of another URL on behalf of the same caller.
-    pub(crate) fn get(&self, target: &str) -> Option<Self> {
+    pub(crate) fn get(&self, target: &str) -> Option<Call> {
         let mut headers = self.headers.clone();
         for name in [
             header::CONTENT_LENGTH,
@@ -97,7 +100,7 @@ impl Call {
         ] {
             headers.remove(name);
         }
-        Some(Self {
+        Some(Box::new(Self {
             method: Method::GET,
             target: target.parse().ok()?,
             headers,
@@ -108,7 +111,7 @@ impl Call {
             fill: None,
             is_urgent: false,
             ..*self
-        })
+        }))
     }
 }
 

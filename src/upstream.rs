@@ -1,22 +1,22 @@
 //! The end of the stack: sends a call to ARM.
 
 pub(crate) mod client;
+mod transport;
 mod verifier;
 
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Uri, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri, header};
 use http_body_util::Full;
 use prometheus::{HistogramVec, IntCounterVec};
 use tokio::time::{Instant, timeout_at};
-use tower::{BoxError, Service, ServiceExt, util::BoxCloneSyncService};
-use tower_http::{decompression::Decompression, timeout::TimeoutBody};
 
+pub use self::transport::Transport;
 use crate::{
     Config, Origin,
     arm::route::Action,
-    body::{self, Body},
+    body,
     call::{Call, Reply},
     eventual::Eventual,
     failure::Failure,
@@ -36,28 +36,10 @@ const HOP_BY_HOP: [HeaderName; 9] = [
     header::UPGRADE,
 ];
 
-/// Carries requests to ARM: an HTTP client, or any service that stands in for one.
-#[derive(Clone)]
-pub struct Transport(BoxCloneSyncService<Request<Full<Bytes>>, Response<Body>, BoxError>);
-
-impl Transport {
-    /// Sends through `service`. A body that stays silent for `stall_timeout` fails.
-    pub fn new<S, B>(service: S, stall_timeout: Duration) -> Self
-    where
-        S: Service<Request<Full<Bytes>>, Response = Response<B>> + Clone + Send + Sync + 'static,
-        S::Future: Send,
-        S::Error: Into<BoxError>,
-        B: http_body::Body<Data = Bytes, Error: Into<BoxError> + Send> + Send + 'static,
-    {
-        let guard =
-            move |response: Response<_>| response.map(|body| body::streamed(TimeoutBody::new(stall_timeout, body)));
-        Self(BoxCloneSyncService::new(Decompression::new(service).map_response(guard).map_err(Into::into)))
-    }
-}
-
 pub(crate) struct Upstream {
     transport: Transport,
     origin: Origin,
+    host: HeaderValue,
     via: HeaderValue,
     read_timeout: Duration,
     write_timeout: Duration,
@@ -67,9 +49,16 @@ pub(crate) struct Upstream {
 
 impl Upstream {
     pub(crate) fn stack(config: &Config, transport: Transport, via: HeaderValue, metrics: &Metrics) -> Stack {
+        let origin = config.upstream_origin();
+        let host = if origin.is_tls() {
+            origin.authority.as_str().trim_end_matches(":443")
+        } else {
+            origin.authority.as_str()
+        };
         let upstream = Arc::new(Self {
             transport,
-            origin: config.upstream_origin(),
+            host: HeaderValue::from_str(host).expect("an authority is a valid header value"),
+            origin,
             via,
             read_timeout: config.limits.read_timeout,
             write_timeout: config.limits.write_timeout,
@@ -108,8 +97,8 @@ impl Upstream {
         if let Some(fill) = &fill {
             fill.clone().depart().await;
         }
-        let mut response =
-            self.transport.0.clone().oneshot(request).await.map_err(|error| Failure::upstream(&*error))?;
+        let response = self.transport.send(request).await.map_err(|error| Failure::upstream(&*error))?;
+        let mut response = transport::inflate(response).await;
         remove_hop_by_hop(response.headers_mut());
         // ARM's HTTP version and reason phrase are not the caller's.
         *response.version_mut() = http::Version::default();
@@ -134,7 +123,7 @@ impl Upstream {
         let mut headers = call.headers;
         remove_hop_by_hop(&mut headers);
         // ARM sets `Referer` itself, and providers build their links from it.
-        for name in [header::HOST, header::REFERER, header::EXPECT, header::CONTENT_LENGTH] {
+        for name in [header::REFERER, header::EXPECT, header::CONTENT_LENGTH] {
             headers.remove(name);
         }
         if !call.method.is_safe() {
@@ -142,6 +131,7 @@ impl Upstream {
         }
         // What passes through is scanned for links, so it has to be plain.
         headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static(if is_fill { "gzip" } else { "identity" }));
+        headers.insert(header::HOST, self.host.clone());
         headers.append(header::VIA, self.via.clone());
         let uri = Uri::builder()
             .scheme(self.origin.scheme.clone())

@@ -2,7 +2,10 @@
 //!
 //! Nested values are users' data, so a tag named `nextLink` stays as it is.
 
+use std::sync::LazyLock;
+
 use bytes::Bytes;
+use memchr::memmem::Finder;
 
 const LINK_FIELDS: &[&str] = &["nextLink", "odata.nextLink", "@odata.nextLink", "resourceLocation"];
 /// Room for the longest of them with every letter escaped.
@@ -41,6 +44,9 @@ impl<F: Fn(&str) -> Option<String>> LinkScanner<F> {
 
     /// Rewrites a whole body. `None` if that changes nothing.
     pub(crate) fn rewrite_whole(json: Bytes, rewrite: F) -> Option<Bytes> {
+        // A search is many times quicker than a scan, and any link has one of these.
+        static SIGNS: LazyLock<[Finder; 3]> = LazyLock::new(|| ["://", "\\/", "\\u"].map(Finder::new));
+        SIGNS.iter().find_map(|sign| sign.find(&json))?;
         let mut scanner = Self::new(rewrite);
         let (start, end) = (scanner.feed(json.clone()), scanner.finish());
         (start != json).then(|| [&start[..], &end].concat().into())

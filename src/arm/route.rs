@@ -20,6 +20,8 @@ pub(crate) struct Route {
     pub(crate) path: ArmPath,
     /// The digest of `path`.
     pub(crate) id: Digest,
+    /// The digest of its subscription's id.
+    pub(crate) subscription: Option<Digest>,
     pub(crate) kind: Option<TypeId>,
     pub(crate) action: Action,
     /// The stamps of the answer to a GET of `path`; none outside the table.
@@ -96,6 +98,7 @@ impl Route {
         };
         Self {
             id: Digest::of(&[path.as_str()]),
+            subscription: path.subscription().map(|id| Digest::of(&[id])),
             stamps: kind.map(|kind| Stamp::read_by(&path, kind)).unwrap_or_default(),
             owners: kind.map(|kind| owners(&path, kind)).unwrap_or_default(),
             continues_a_list: query.continues_a_list(),

@@ -141,9 +141,10 @@ impl Reader {
 
     fn get(&self, target: &str) -> Result<Call, Problem> {
         let call = self.call.get(target).filter(|call| call.route.path.is_clean());
-        let call = call.ok_or_else(|| Problem::malformed(target, "no request can be made for this path"))?;
+        let mut call = call.ok_or_else(|| Problem::malformed(target, "no request can be made for this path"))?;
         // Addressed by ARM's own name, the layers below leave `nextLink` as ARM wrote it.
-        Ok(Call { addressed: Addressed::Authority(self.inventory.upstream.authority.clone()), ..call })
+        call.addressed = Addressed::Authority(self.inventory.upstream.authority.clone());
+        Ok(call)
     }
 
     async fn send(&self, call: Call) -> Result<Reply, Problem> {
@@ -172,7 +173,9 @@ impl Reader {
             if !followed.insert(Digest::of(&[next_page])) || followed.len() >= MAX_PAGES {
                 return Err(Problem::malformed(&target.0, "its pages do not end"));
             }
-            reply = self.send(Call { is_urgent: true, ..self.get(next_page)? }).await?;
+            let mut call = self.get(next_page)?;
+            call.is_urgent = true;
+            reply = self.send(call).await?;
         }
     }
 }

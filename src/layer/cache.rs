@@ -99,7 +99,6 @@ impl Cache {
 
     /// Gives the call back if the cache must not answer it.
     #[inline]
-    #[expect(clippy::result_large_err, reason = "both sides hold the call")]
     fn reader(&self, mut call: Call) -> Result<Reader, Call> {
         let asks = call.route.read().filter(|_| call.body.is_empty()).and_then(|_| Asks::of(&call.headers));
         let Some(asks) = asks else { return Err(call) };

@@ -15,7 +15,7 @@ use crate::{
         route::{Action, Route},
     },
     budget::{Budget, Reservation},
-    call::{Addressed, Call},
+    call::{self, Addressed, Call},
     config::Limits,
     eventual::Eventual,
     failure::Failure,
@@ -90,7 +90,7 @@ impl Classify {
         if size as u64 > self.limits.headers.as_u64() {
             return Err(Failure::HeadersTooLarge(self.limits.headers));
         }
-        Ok(Call {
+        Ok(Box::new(call::Request {
             route: self.route(&method, &mut target)?,
             method,
             target,
@@ -102,7 +102,7 @@ impl Classify {
             addressed: addressed.unwrap_or_default(),
             fill: None,
             is_urgent: false,
-        })
+        }))
     }
 
     /// Takes any poll tag off `target`.
@@ -158,7 +158,8 @@ impl Classify {
             if let Some(Route { action: Action::Write(effect), .. }) = Arc::get_mut(&mut call.route) {
                 effect.widen_by_body(&held.bytes);
             }
-            Ok(Call { body: Bytes::from_owner(held), ..call })
+            call.body = Bytes::from_owner(held);
+            Ok(call)
         };
         Eventual::later(async move { timeout(patience, read).await.unwrap_or(Err(Failure::SlowRequest)) })
     }

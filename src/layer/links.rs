@@ -117,7 +117,8 @@ impl Rewriter {
             let tagged = effect.filter(|_| is_poll).map(|effect| operation::tag_link(&link, effect));
             HeaderValue::try_from(tagged.unwrap_or(link)).ok()
         };
-        for (name, value) in headers.iter_mut() {
+        let may_be_link = |value: &HeaderValue| matches!(value.as_bytes().first(), Some(b'h' | b'H' | b'/'));
+        for (name, value) in headers.iter_mut().filter(|(_, value)| may_be_link(value)) {
             if let Some(ours) = rewrite(name, value) {
                 *value = ours;
             }

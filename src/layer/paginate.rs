@@ -85,7 +85,7 @@ impl Paginate {
         let mut followed = AHashSet::from([Digest::of(&[call.target.as_str()])]);
         let fill = call.fill.clone().map(|fill| Arc::new(LaterPage(fill)) as Arc<dyn Fill>);
         loop {
-            let Some(page) =
+            let Some(mut page) =
                 self.upstream.strip(&link).filter(|target| target.starts_with('/')).and_then(|target| call.get(target))
             else {
                 return Ok(Rest::Abandoned("a link leaves the upstream"));
@@ -96,7 +96,8 @@ impl Paginate {
             if call.fill.as_ref().is_some_and(|fill| !fill.turn_page()) {
                 return Ok(Rest::Abandoned("it costs more than it saves"));
             }
-            let mut reply = next.run(Call { fill: fill.clone(), is_urgent: true, ..page }).await?;
+            (page.fill, page.is_urgent) = (fill.clone(), true);
+            let mut reply = next.run(page).await?;
             let status = reply.response.status();
             if status.is_server_error() || matches!(status.as_u16(), 401 | 403 | 429) {
                 return Ok(Rest::Refused(Box::new(reply)));

@@ -13,7 +13,7 @@ use hyper::{body::Incoming, rt::Executor, service::service_fn};
 use hyper_util::{rt::TokioIo, server::conn::auto};
 use prometheus::IntGauge;
 use tokio::{
-    io::{AsyncRead, AsyncWrite, BufReader},
+    io::{AsyncRead, AsyncWrite},
     time::{Instant, sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
@@ -23,12 +23,11 @@ use super::{
     certificates::Certificates,
     listener::Accepted,
     socket::{Socket, Stream},
+    wire::Wire,
 };
 use crate::{Body, Config, Proxy, StartError, config::Limits, eventual::Eventual, failure::Failure, layer::observe};
 
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
-/// rustls would read 4 KiB at a time: two requests with their tokens.
-const READ_BUFFER: usize = 16 * 1024;
 const MAX_STREAMS: u32 = 256;
 /// How long a connection that is closing may stay silent.
 const CLOSING_PATIENCE: Duration = Duration::from_secs(2);
@@ -90,9 +89,12 @@ impl DataPort {
         refusal: Option<Failure>,
     ) {
         let Some(tls) = &self.tls else { return };
-        match self.within_patience(tls.accept(BufReader::with_capacity(READ_BUFFER, stream))).await {
-            Some(Ok(stream)) => {
+        match self.within_patience(tls.accept(Wire::new(stream))).await {
+            Some(Ok(mut stream)) => {
                 let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+                if is_http2 {
+                    stream.get_mut().0.read_ahead();
+                }
                 self.serve_http(Socket::new(stream, is_http2), refusal).await;
             }
             Some(Err(error)) => tracing::debug!(%error, "TLS handshake failed"),

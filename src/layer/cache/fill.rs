@@ -91,11 +91,12 @@ pub(super) fn tells_of_resource(status: StatusCode) -> bool {
 }
 
 impl Cache {
-    pub(super) async fn fill(&self, flight: Arc<Flight>, call: Call, next: &Stack) -> Landing {
+    pub(super) async fn fill(&self, flight: Arc<Flight>, mut call: Call, next: &Stack) -> Landing {
         let (principal, route, token) = (flight.principal, flight.route.clone(), call.token.clone());
         let Some(read) = route.read() else { return Landing::TooLarge };
         let key = Key(principal, read.own().url);
-        let reply = next.run(Call { fill: Some(flight.clone()), ..call }).await;
+        call.fill = Some(flight.clone());
+        let reply = next.run(call).await;
         let (Reply { response, pages, .. }, start) = match (reply, *flight.start.lock()) {
             (Ok(reply), Some(start)) => (reply, start),
             (Ok(_), None) => return Landing::TooLarge,

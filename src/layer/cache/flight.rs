@@ -196,7 +196,8 @@ impl Cache {
         flight.fare.lock().admit(passenger);
         drop(lanes);
         let pilot = Pilot { cache: self.clone(), key, flight: flight.clone(), landing: None };
-        let call = Call { is_urgent: is_urgent || reader.call.is_urgent, ..reader.call.clone() };
+        let mut call = reader.call.clone();
+        call.is_urgent |= is_urgent;
         // Detached, so that a leader who hangs up takes nothing from the others.
         tokio::spawn(pilot.fly(ahead, call, reader.is_proven, next.clone()));
         Ok((flight, true))

@@ -87,7 +87,7 @@ impl Plan {
     pub(super) fn new(route: &Route, token: &Token, needs_proof: bool) -> Option<Self> {
         let (policy, resource) = (Policy::of(route), charged_resource(route));
         Some(Self {
-            subscription: Digest::of(&[route.path.subscription()?]),
+            subscription: route.subscription?,
             principal: token.principal.0,
             resource: resource.unwrap_or_default(),
             is_later_page: route.continues_a_list,
