@@ -146,17 +146,15 @@ impl Upstream {
 }
 
 fn remove_hop_by_hop(headers: &mut HeaderMap) {
-    if !headers.keys().any(|name| HOP_BY_HOP.contains(name)) {
-        return;
+    let mut present: Vec<_> = headers.keys().filter(|name| HOP_BY_HOP.contains(name)).cloned().collect();
+    if present.contains(&header::CONNECTION) {
+        let values = headers.get_all(header::CONNECTION).into_iter().filter(|value| *value != "keep-alive");
+        let named = values.flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
+        let named = named.filter_map(|name| HeaderName::from_bytes(name.trim_ascii()).ok());
+        // A caller must not make us trust a token that ARM then never sees.
+        present.extend(named.filter(|name| name != header::AUTHORIZATION));
     }
-    let named =
-        headers.get_all(header::CONNECTION).iter().flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
-    // A caller must not make us trust a token that ARM then never sees.
-    let named: Vec<_> = named
-        .filter_map(|name| HeaderName::from_bytes(name.trim_ascii()).ok())
-        .filter(|name| name != header::AUTHORIZATION)
-        .collect();
-    for name in named.iter().chain(&HOP_BY_HOP) {
+    for name in present {
         headers.remove(name);
     }
 }

@@ -44,9 +44,12 @@ impl<F: Fn(&str) -> Option<String>> LinkScanner<F> {
 
     /// Rewrites a whole body. `None` if that changes nothing.
     pub(crate) fn rewrite_whole(json: Bytes, rewrite: F) -> Option<Bytes> {
-        // A search is many times quicker than a scan, and any link has one of these.
-        static SIGNS: LazyLock<[Finder; 3]> = LazyLock::new(|| ["://", "\\/", "\\u"].map(Finder::new));
-        SIGNS.iter().find_map(|sign| sign.find(&json))?;
+        // A search is many times quicker than a scan, and any link has `://` or an escape for it.
+        static SCHEME_END: LazyLock<Finder> = LazyLock::new(|| Finder::new("://"));
+        let is_escape = |at: usize| matches!(json.get(at + 1), Some(b'/' | b'u'));
+        if SCHEME_END.find(&json).is_none() && !memchr::memchr_iter(b'\\', &json).any(is_escape) {
+            return None;
+        }
         let mut scanner = Self::new(rewrite);
         let (start, end) = (scanner.feed(json.clone()), scanner.finish());
         (start != json).then(|| [&start[..], &end].concat().into())

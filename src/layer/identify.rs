@@ -19,8 +19,8 @@ const TOKEN_BYTES: u64 = 8 << 20;
 
 pub(crate) struct Identify {
     /// Keyed by the whole token, since a SHA-256 for each request would cost a tenth of a hit.
-    /// The hasher's key is secret, so a caller cannot steer a guess into being compared.
-    tokens: Cache<Vec<u8>, Arc<Token>, TokenWeight, ahash::RandomState>,
+    /// The hasher's seed is random, so a caller cannot steer a guess into being compared.
+    tokens: Cache<Vec<u8>, Arc<Token>, TokenWeight>,
 }
 
 #[derive(Clone)]
@@ -34,7 +34,7 @@ impl Weighter<Vec<u8>, Arc<Token>> for TokenWeight {
 
 impl Identify {
     pub(crate) fn new() -> Self {
-        Self { tokens: Cache::with(4096, TOKEN_BYTES, TokenWeight, ahash::RandomState::new(), Default::default()) }
+        Self { tokens: Cache::with_weighter(4096, TOKEN_BYTES, TokenWeight) }
     }
 
     fn token(&self, headers: &HeaderMap) -> Option<Arc<Token>> {

@@ -33,7 +33,7 @@ impl Transport {
         S: Service<Request<Full<Bytes>>, Response = Response<B>> + Clone + Send + Sync + 'static,
         S::Future: Send,
         S::Error: Into<BoxError>,
-        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
         Self(Arc::new(move |request| {
             let response = service.clone().oneshot(request);
@@ -61,20 +61,24 @@ pub(super) async fn inflate(response: Response<Body>) -> Response<Body> {
     response.map(body::streamed)
 }
 
-/// Unlike tower-http's `TimeoutBody`, this tells its length, and needs no timer unless it has to wait.
-struct Watched<B> {
-    body: B,
-    stall_timeout: Duration,
-    stalled: Option<Pin<Box<Sleep>>>,
+pin_project_lite::pin_project! {
+    /// Unlike tower-http's `TimeoutBody`, this tells its length, and needs no timer unless it has to wait.
+    #[project = WatchedFields]
+    struct Watched<B> {
+        #[pin]
+        body: B,
+        stall_timeout: Duration,
+        stalled: Option<Pin<Box<Sleep>>>,
+    }
 }
 
-impl<B: http_body::Body<Error: Into<BoxError>> + Unpin> http_body::Body for Watched<B> {
+impl<B: http_body::Body<Error: Into<BoxError>>> http_body::Body for Watched<B> {
     type Data = B::Data;
     type Error = BoxError;
 
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<B::Data>, BoxError>>> {
-        let Self { body, stall_timeout, stalled } = self.get_mut();
-        if let Poll::Ready(frame) = Pin::new(body).poll_frame(context) {
+        let WatchedFields { body, stall_timeout, stalled } = self.project();
+        if let Poll::Ready(frame) = body.poll_frame(context) {
             *stalled = None;
             return Poll::Ready(frame.map(|frame| frame.map_err(Into::into)));
         }

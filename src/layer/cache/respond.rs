@@ -12,6 +12,9 @@ use crate::{
 
 const CLIENT_REQUEST_ID: HeaderName = HeaderName::from_static("x-ms-client-request-id");
 
+/// Age, Vary, Content-Encoding, Cache-Status, and hyper's Date and Content-Length.
+const OWN_HEADERS: usize = 6;
+
 /// What a reader who shared a fetch needs in order to act on an error or a redirect.
 const SHARED_HEADERS: [HeaderName; 6] = [
     header::RETRY_AFTER,
@@ -66,6 +69,7 @@ fn replayed_headers(Reader { call, asks, .. }: Reader, entry: &Entry) -> HeaderM
     let mut headers = call.headers;
     let request_id = asks.own_request_id.then(|| headers.remove(CLIENT_REQUEST_ID)).flatten();
     headers.clear();
+    headers.reserve(entry.headers.len() + OWN_HEADERS);
     for (name, value) in &entry.headers {
         headers.append(name, value.clone());
     }
