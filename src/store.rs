@@ -2,9 +2,11 @@
 //!
 //! A store only keeps facts. The rules that judge them are in [`Look`] and the layers.
 
+pub(crate) mod buckets;
 pub(crate) mod entry;
 pub(crate) mod gzip;
 pub(crate) mod local;
+pub(crate) mod misses;
 pub(crate) mod offload;
 mod shared;
 pub(crate) mod tombstones;
@@ -15,7 +17,12 @@ use http::HeaderValue;
 use serde::Serialize;
 use tokio::time::Instant;
 
-use self::{entry::Entry, tombstones::Tombstones};
+use self::{
+    buckets::{Balance, Draw, SharedBucket},
+    entry::Entry,
+    misses::{Miss, Tally},
+    tombstones::Tombstones,
+};
 use crate::{
     Config, StartError,
     arm::{
@@ -68,8 +75,11 @@ pub(crate) trait Store: Send + Sync {
     }
 
     /// Counts the distinct members of a list that missed within `window`, this one included.
-    /// The count starts again once it has passed `threshold`.
-    fn count_miss(&self, list: Key, member: Digest, window: Duration, threshold: usize) -> Eventual<usize>;
+    /// A list that another replica is fetching counts as just past `threshold`.
+    fn count_miss(&self, miss: Miss, window: Duration, threshold: usize) -> Eventual<Tally>;
+
+    /// Starts the counts of a family and of some of its lists again.
+    fn spend_misses(&self, family: Key, lists: &[Key]) -> Eventual<()>;
 
     /// Records the etag that the cache gave for the resource of `route`, or forgets it.
     fn note_etag(
@@ -103,6 +113,11 @@ pub(crate) trait Store: Send + Sync {
     /// For how much longer other replicas have closed each of `gates`; empty if none is.
     fn closed_gates(&self, _gates: &[Digest]) -> Eventual<Vec<(Digest, Duration)>> {
         Eventual::Now(Vec::new())
+    }
+
+    /// Draws on a quota bucket together with the other replicas.
+    fn draw(&self, _bucket: SharedBucket, _draw: Draw) -> Eventual<Balance> {
+        Eventual::Now(Balance::default())
     }
 
     /// The entries that this process holds.

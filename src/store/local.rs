@@ -8,25 +8,26 @@ use std::{
     time::Duration,
 };
 
-use ahash::{AHashMap, RandomState};
+use ahash::RandomState;
 use http::HeaderValue;
 use parking_lot::{Mutex, RwLock};
 use quick_cache::{Lifecycle, OptionsBuilder, Weighter, unsync};
 use tokio::time::Instant;
 
 use super::{
-    EntrySummary, GUARD_WINDOW, Key, Look, SETTLING, SourceState, Start, Store, Ticket, Version, entry::Entry,
+    EntrySummary, GUARD_WINDOW, Key, Look, SETTLING, SourceState, Start, Store, Ticket, Version,
+    entry::Entry,
+    misses::{Miss, Misses, Tally},
     tombstones::Tombstones,
 };
 use crate::{
     Config,
-    arm::{claims::Principal, digest::Digest, route::Route, stamp::Stamp},
+    arm::{claims::Principal, route::Route, stamp::Stamp},
     eventual::Eventual,
 };
 
 const CELLS: usize = 1 << 16;
 const MAX_ETAGS: usize = 200_000;
-const MAX_MISS_RUNS: usize = 10_000;
 /// Longer than any fetch, so that forgetting an answer this old costs no entry.
 const ANSWER_MEMORY: Duration = Duration::from_secs(120);
 /// Spares most hits a write lock. A record lasts this much longer in return.
@@ -39,7 +40,7 @@ pub(crate) struct LocalStore {
     slots: RwLock<unsync::Cache<Key, Slot, SlotWeight, RandomState, Floors>>,
     floors: Floors,
     etags: RwLock<unsync::Cache<Key, NotedEtag>>,
-    miss_runs: Mutex<unsync::Cache<Key, AHashMap<Digest, Instant>>>,
+    misses: Mutex<Misses>,
     tombstones: Arc<Tombstones>,
 }
 
@@ -134,7 +135,7 @@ impl LocalStore {
             slots: RwLock::new(unsync::Cache::with_options(options, SlotWeight, RandomState::new(), floors.clone())),
             floors,
             etags: RwLock::new(unsync::Cache::new(MAX_ETAGS)),
-            miss_runs: Mutex::new(unsync::Cache::new(MAX_MISS_RUNS)),
+            misses: Mutex::new(Misses::new()),
             tombstones: Arc::new(Tombstones::new(config.ttl.tombstone)),
         }
     }
@@ -203,17 +204,13 @@ impl Store for LocalStore {
         Eventual::Now(())
     }
 
-    fn count_miss(&self, list: Key, member: Digest, window: Duration, threshold: usize) -> Eventual<usize> {
-        let now = Instant::now();
-        let mut runs = self.miss_runs.lock();
-        let mut run = runs.remove(&list).map(|(_, run)| run).unwrap_or_default();
-        run.retain(|_, missed| now - *missed < window);
-        run.insert(member, now);
-        let count = run.len();
-        if count <= threshold {
-            runs.insert(list, run);
-        }
-        Eventual::Now(count)
+    fn count_miss(&self, miss: Miss, window: Duration, threshold: usize) -> Eventual<Tally> {
+        Eventual::Now(self.misses.lock().count(miss, window, threshold))
+    }
+
+    fn spend_misses(&self, family: Key, lists: &[Key]) -> Eventual<()> {
+        self.misses.lock().spend(family, lists);
+        Eventual::Now(())
     }
 
     fn note_etag(

@@ -23,7 +23,13 @@ use self::{
     link::Link,
     script::millis,
 };
-use super::{EntrySummary, Key, Lease, Look, Start, Store, Version, entry::Entry, tombstones::Tombstones};
+use super::{
+    EntrySummary, Key, Lease, Look, Start, Store, Version,
+    buckets::{Balance, Draw, SharedBucket},
+    entry::Entry,
+    misses::{FAMILY_MEMORY, Miss, Tally},
+    tombstones::Tombstones,
+};
 use crate::{
     Config, StartError,
     arm::{claims::Principal, digest::Digest, route::Route, stamp::Stamp},
@@ -130,15 +136,21 @@ impl Store for SharedStore {
         }
     }
 
-    fn count_miss(&self, list: Key, member: Digest, window: Duration, threshold: usize) -> Eventual<usize> {
+    fn count_miss(&self, miss: Miss, window: Duration, threshold: usize) -> Eventual<Tally> {
         // A list that cannot be kept would answer one reader for the price of all its pages.
         if !self.0.link.is_up() {
-            return Eventual::Now(0);
+            return Eventual::Now(Tally::default());
         }
         let mut call = script::call(&script::COUNT_MISS);
-        call.key(names::miss_run(list)).key(names::lease(list));
-        call.arg(member.to_string()).arg(millis(window)).arg(threshold);
-        self.0.send(call, Option::unwrap_or_default)
+        call.key(names::miss_run(miss.list)).key(names::lease(miss.list)).key(names::miss_run(miss.family));
+        call.arg(miss.member.to_string()).arg(millis(window)).arg(threshold).arg(miss.target).arg(FAMILY_MEMORY);
+        self.0.send(call, |reply| reply.map(|(misses, family)| Tally { misses, family }).unwrap_or_default())
+    }
+
+    fn spend_misses(&self, family: Key, lists: &[Key]) -> Eventual<()> {
+        let mut call = script::call(&script::SPEND_MISSES);
+        call.key(names::miss_run(family)).key(lists.iter().copied().map(names::miss_run).collect::<Vec<_>>());
+        self.0.send(call, |_: Option<()>| ())
     }
 
     fn note_etag(
@@ -176,6 +188,21 @@ impl Store for SharedStore {
         self.0.raised(gates.iter().copied().map(names::gate).collect()).then(&(), |(), waits| {
             Eventual::Now(gates.into_iter().zip(waits).filter(|(_, wait)| !wait.is_zero()).collect())
         })
+    }
+
+    fn draw(&self, bucket: SharedBucket, draw: Draw) -> Eventual<Balance> {
+        if !self.0.link.is_up() {
+            return Eventual::Now(Balance::default());
+        }
+        let mut call = script::call(&script::BUCKET);
+        call.key(names::bucket(bucket.name)).arg(bucket.capacity).arg(bucket.per_second);
+        match draw {
+            Draw::Claim { is_list, least } => call.arg("claim").arg(u8::from(is_list)).arg(least),
+            Draw::Report { left, pages } => call.arg("report").arg(left).arg(pages),
+            Draw::Release(calls) => call.arg("release").arg(calls).arg(0),
+        };
+        let balance = |(level, pages, wait)| Balance { level, pages, wait: Duration::from_millis(wait) };
+        self.0.send(call, move |reply| reply.map(balance).unwrap_or_default())
     }
 
     fn entries(&self) -> Vec<EntrySummary> {

@@ -258,3 +258,22 @@ async fn promotion_costs_at_most_twice_the_calls_of_no_cache() {
         assert!(cluster.arm.counters().lists > 0, "{hardship:?} caused no list");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn lists_that_leave_together_cost_at_most_twice_the_calls_of_no_cache() {
+    for (page_size, page_millis, pause_millis) in [(1, 20, 0), (4, 20, 60), (4, 1_400, 0), (2, 400, 100)] {
+        let cluster = Cluster::new().await;
+        cluster.arm.configure(|arm| (arm.page_size, arm.page_latency) = (page_size, Latency::millis(page_millis, 0)));
+        let pools = ["a", "b", "c", "d"].map(|name| cluster.group.add_scale_set(ScaleSet::uniform(name, 40)));
+        let nics = |pool| (0..40).map(move |node| format!("{}/networkInterfaces/nic", instance(pool, node)));
+        let mut ids: Vec<_> = pools.iter().flat_map(|pool| nics(pool)).collect();
+        fastrand::Rng::with_seed(1).shuffle(&mut ids);
+        for (reads, id) in (1..).zip(&ids) {
+            assert_eq!(cluster.get(id).await.status, 200);
+            let counters = cluster.arm.counters();
+            assert!(counters.members + counters.lists <= 2 * reads + 1, "{page_size} {reads} {counters:?}");
+            sleep(Duration::from_millis(pause_millis)).await;
+        }
+        assert!(cluster.arm.counters().lists >= 4, "pages of {page_size} caused no lists");
+    }
+}

@@ -12,6 +12,7 @@ mod fleet;
 mod leases;
 mod outages;
 mod promises;
+mod quota;
 mod savings;
 #[path = "../promises/scenario.rs"]
 mod scenario;

@@ -149,10 +149,19 @@ impl Cache {
     }
 
     pub(super) fn new_flight(&self, reader: &Reader) -> Arc<Flight> {
+        self.flight_for(reader, Passenger::Reader)
+    }
+
+    fn flight_for(&self, reader: &Reader, passenger: Passenger) -> Arc<Flight> {
+        let ttl = match passenger {
+            Passenger::Reader => self.lifetimes.jittered_ttl(&reader.call.route),
+            // Lists that left together must expire together, to be missed together again.
+            Passenger::Member(_) => self.lifetimes.ttl(&reader.call.route),
+        };
         Arc::new(Flight {
             principal: reader.principal,
             route: reader.call.route.clone(),
-            ttl: self.lifetimes.jittered_ttl(&reader.call.route),
+            ttl,
             store: self.store.clone(),
             start: Mutex::new(None),
             fare: Mutex::default(),
@@ -185,12 +194,12 @@ impl Cache {
                 }
                 None => {
                     let lane = lane.into_mut();
-                    (lane.queued.insert(self.new_flight(reader)).clone(), Some(lane.running.clone()))
+                    (lane.queued.insert(self.flight_for(reader, passenger)).clone(), Some(lane.running.clone()))
                 }
             },
             hash_map::Entry::Vacant(_) if is_full => return Err(Failure::Overloaded("fetches under way")),
             hash_map::Entry::Vacant(lane) => {
-                (lane.insert(Lane { running: self.new_flight(reader), queued: None }).running.clone(), None)
+                (lane.insert(Lane { running: self.flight_for(reader, passenger), queued: None }).running.clone(), None)
             }
         };
         flight.fare.lock().admit(passenger);

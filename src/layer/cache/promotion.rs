@@ -2,18 +2,24 @@
 //!
 //! Each miss pays for one page, so that promotion costs at most twice the calls of no cache.
 
+mod convoy;
+
 use std::{sync::Arc, time::Duration};
 
 use http::StatusCode;
 use tokio::time::Instant;
 
-use super::{Cache, Reader, fill::Landing};
+use super::{
+    Cache, Reader,
+    fill::Landing,
+    flight::{Flight, Needs},
+};
 use crate::{
-    arm::{route::Route, types::SCALE_SET_VM},
+    arm::{digest::Digest, route::Route, types::SCALE_SET_VM},
     config::Limits,
     failure::Failure,
     layer::Stack,
-    store::{Key, Look},
+    store::{Key, Look, misses::Miss},
 };
 
 const PAGES_IF_UNKNOWN: usize = 8;
@@ -114,6 +120,11 @@ impl Promotion {
         }
     }
 
+    /// The pages that a list may take when it leaves with another.
+    fn pages_for(&self, list: Key) -> usize {
+        self.costs.get(&list).map_or(FIRST_PAGES, |cost| cost + 1)
+    }
+
     fn pause(&self, list: Key, least: Duration) {
         let doubled = self.pauses.get(&list).map_or(least, |(_, last)| last * 2);
         self.pauses.insert(list, (Instant::now(), doubled.clamp(least, LONGEST_PAUSE)));
@@ -136,43 +147,67 @@ impl Cache {
         let is_fresh = state.entry.as_ref().is_some_and(|entry| {
             entry.start.version == state.version && entry.age(reader.call.arrived) < entry.life.min(window)
         });
-        if !reader.is_proven
-            || window.is_zero()
-            || is_fresh
-            || self.promotion.pauses.get(&list).is_some_and(|(began, length)| began.elapsed() < length)
-            || self.filler.passes_through(list)
-            || self.flights.is_overdue(list)
-            || self.tombstones.cover(reader.principal, &route.owners)
-        {
+        if !reader.is_proven || window.is_zero() || is_fresh || !self.may_promote(list, route) {
             return None;
         }
         let needs = self.needs(reader, look, 1);
-        let list_reader = || {
-            let call = reader.call.get(&route.read()?.list_target(reader.call.target.as_str())?)?;
-            Some(Reader { call, ..*reader }).filter(|own| own.key() == list && self.quota.has_room(&own.call))
-        };
         let flight = match self.flights.joinable(list, &needs) {
             Some(flight) => {
                 // A list that waits for quota must not hold up members, which have buckets of their own.
                 let has_left = flight.start.lock().is_some();
                 if !has_left {
-                    list_reader()?;
+                    self.list_reader(reader, list)?;
                 }
                 flight.fare.lock().admit(Passenger::Member(1));
                 flight
             }
-            None => {
-                let known_cost = self.promotion.costs.get(&list);
-                let cost = known_cost.unwrap_or(PAGES_IF_UNKNOWN);
-                let misses = self.store.count_miss(list, route.id, window, cost).await;
-                if misses <= cost {
-                    return None;
-                }
-                let pages = if known_cost.is_some() { misses } else { FIRST_PAGES };
-                self.board(&list_reader()?, &needs, Passenger::Member(pages), false, next).ok()?.0
-            }
+            None => self.promote(reader, list, &needs, next).await?,
         };
         let landing = flight.landing(reader.call.arrived + self.promotion.patience).await;
         Some(landing.unwrap_or(Landing::Failed(Failure::Timeout)))
     }
+
+    /// `route` is the list's own, or a member's.
+    fn may_promote(&self, list: Key, route: &Route) -> bool {
+        self.promotion.pauses.get(&list).is_none_or(|(began, length)| began.elapsed() >= length)
+            && !self.filler.passes_through(list)
+            && !self.flights.is_overdue(list)
+            && !self.tombstones.cover(list.0, &route.owners)
+    }
+
+    /// The read of a member's list, if it need not wait for quota.
+    fn list_reader(&self, member: &Reader, list: Key) -> Option<Reader> {
+        let call = member.call.get(&list_target(member)?)?;
+        Some(Reader { call, ..*member }).filter(|own| own.key() == list && self.quota.has_room(&own.call))
+    }
+
+    /// Counts a member's miss. Once the misses have paid for its list and that list's siblings, starts them.
+    async fn promote(self: &Arc<Self>, member: &Reader, list: Key, needs: &Needs, next: &Stack) -> Option<Arc<Flight>> {
+        let route = &member.call.route;
+        let family = Key(member.principal, Digest::of(&[route.path.subscription()?, route.kind?.name]));
+        let known_cost = self.promotion.costs.get(&list);
+        let cost = known_cost.unwrap_or(PAGES_IF_UNKNOWN);
+        let miss = Miss { member: route.id, list, target: list_target(member)?, family };
+        let tally = self.store.count_miss(miss, needs.max_age, cost).await;
+        if tally.misses <= cost {
+            return None;
+        }
+        let Some(reader) = self.list_reader(member, list) else {
+            self.store.spend_misses(family, &[list]).await;
+            return None;
+        };
+        let convoy = self.convoy(&reader, cost + 1, &tally)?;
+        // With no family, the list is another replica's, which has spent the misses.
+        if !tally.family.is_empty() {
+            self.store.spend_misses(family, &convoy.lists().chain([list]).collect::<Vec<_>>()).await;
+        }
+        let pages =
+            if known_cost.is_some() && convoy.is_empty() { tally.misses } else { self.promotion.pages_for(list) };
+        self.launch(convoy, next);
+        Some(self.board(&reader, needs, Passenger::Member(pages), false, next).ok()?.0)
+    }
+}
+
+fn list_target(member: &Reader) -> Option<String> {
+    member.call.route.read()?.list_target(member.call.target.as_str())
 }

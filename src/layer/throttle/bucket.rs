@@ -29,6 +29,13 @@ pub(super) struct Shape {
     pub(super) is_charged: bool,
 }
 
+impl Shape {
+    /// The level that a read must leave.
+    pub(super) fn floor(&self, is_urgent: bool) -> f64 {
+        (self.capacity * if is_urgent { self.last_reserve } else { self.reserve }).floor()
+    }
+}
+
 pub(super) struct Bucket {
     shape: Shape,
     /// What ARM would have left, had none of the calls in flight reached it.
@@ -44,7 +51,7 @@ pub(super) struct Bucket {
     overtakes: u32,
     /// The pages so far of the latest list, and the most that any has had.
     pages: u32,
-    most_pages: u32,
+    pub(super) most_pages: u32,
     /// Set for as long as a task serves it.
     pub(super) queue: Option<Box<Queue>>,
 }
@@ -85,10 +92,6 @@ impl Bucket {
         self.in_flight == 0 && self.queue.is_none() && self.level >= self.shape.capacity
     }
 
-    fn floor(&self, is_urgent: bool) -> f64 {
-        (self.shape.capacity * if is_urgent { self.shape.last_reserve } else { self.shape.reserve }).floor()
-    }
-
     /// The level at which all pages of one more list fit, beside those of the lists under way.
     /// A list that stalls half-way is thrown away, and holds up all its readers until then.
     fn level_for_list(&self) -> f64 {
@@ -106,10 +109,10 @@ impl Bucket {
         let in_flight = f64::from(self.in_flight) * self.shape.replicas;
         let is_blind =
             self.shape.replicas > 1.0 && self.answered.is_none_or(|answered| answered + FRESH_NEWS < self.refilled);
-        if is_blind && in_flight > self.floor(false) {
+        if is_blind && in_flight > self.shape.floor(false) {
             return Some(UNTIL_AN_ANSWER);
         }
-        let needed = 1.0 + self.floor(is_urgent) + in_flight + self.doubt;
+        let needed = 1.0 + self.shape.floor(is_urgent) + in_flight + self.doubt;
         let for_list = if opens_list { self.level_for_list() } else { 0.0 };
         if needed <= self.level && self.level < for_list {
             // What the lists under way are owed can lapse with no answer to wake us.
@@ -144,6 +147,14 @@ impl Bucket {
         self.most_pages = self.most_pages.max(self.pages);
     }
 
+    /// Learns what other replicas have seen.
+    pub(super) fn adopt(&mut self, level: u32, most_pages: u32) {
+        // Theirs is rounded down.
+        self.level = self.level.min(f64::from(level) + 1.0);
+        self.most_pages = self.most_pages.max(most_pages);
+        self.shape.is_charged = true;
+    }
+
     /// Takes a token past the queue, whether or not there is room.
     pub(super) fn take(&mut self) {
         self.in_flight += 1;
@@ -159,7 +170,7 @@ impl Bucket {
             return Duration::ZERO;
         }
         let ahead = self.waiting().map_or(0, |queue| queue.ahead_of(lane)) as f64;
-        let floor = self.floor(lane.is_urgent || self.is_reserve_shared());
+        let floor = self.shape.floor(lane.is_urgent || self.is_reserve_shared());
         let owed = (f64::from(self.in_flight)).min(self.shape.per_second * MOST_OWED.as_secs_f64());
         let pages = if lane.opens_list { f64::from(self.most_pages).clamp(1.0, self.shape.capacity) } else { 1.0 };
         self.time_to_reach(pages.max(1.0 + floor) + owed + ahead * pages)

@@ -1,5 +1,7 @@
 //! All buckets, and the tokens that a call holds in them.
 
+mod share;
+
 use std::{collections::hash_map, sync::Arc, time::Duration};
 
 use ahash::AHashMap;
@@ -9,6 +11,7 @@ use tokio::{
     time::{Instant, timeout, timeout_at},
 };
 
+use self::share::Share;
 use super::{
     bucket::{Bucket, Report},
     meters::Waiting,
@@ -41,6 +44,7 @@ pub(super) struct Permit<'a> {
     queued: Option<(usize, Place)>,
     /// Set once the call is to be charged.
     bill: Option<Levels>,
+    share: Option<Share>,
 }
 
 impl Ledger {
@@ -56,7 +60,7 @@ impl Ledger {
     }
 
     pub(super) fn permit<'a>(&'a self, plan: Plan, token: &'a Token) -> Permit<'a> {
-        Permit { ledger: self, token, plan, held: [None; MAX_DRAWS], queued: None, bill: None }
+        Permit { ledger: self, token, plan, held: [None; MAX_DRAWS], queued: None, bill: None, share: None }
     }
 }
 
@@ -111,6 +115,11 @@ impl Permit<'_> {
 
     /// Takes each token in turn, waiting for it if need be.
     pub(super) async fn acquire(&mut self, call: &Call, waiting: &mut Waiting<'_>) -> Result<(), Failure> {
+        if let Some(store) = waiting.shared.clone()
+            && let Some(key) = self.plan.shared_key()
+        {
+            self.share = Some(Share::claim(store, self.ledger, key, call, waiting).await?);
+        }
         while let Some((step, turn)) = self.advance(call, waiting.deadline)? {
             waiting.begin();
             let _ = timeout_at(waiting.deadline, turn).await;
@@ -205,6 +214,9 @@ impl Drop for Permit<'_> {
                     bucket.charge(key.0.left(levels).map(|left| Report { left, completed_before }));
                     if matches!(key.0, Limit::Resource(_)) {
                         bucket.note_page(self.plan.is_later_page);
+                        if let (Some(share), Some(left)) = (&mut self.share, levels.resource) {
+                            share.report(left, bucket.most_pages);
+                        }
                     }
                 }
                 None => bucket.refund(),

@@ -1,11 +1,13 @@
 //! The metrics of pacing, gates and retries.
 
+use std::sync::Arc;
+
 use ahash::AHashMap;
 use parking_lot::RwLock;
 use prometheus::{Histogram, IntCounter, IntGauge, IntGaugeVec};
 use tokio::time::Instant;
 
-use crate::metrics::Metrics;
+use crate::{metrics::Metrics, store::Store};
 
 /// Providers name their own policies. Those past this many get no series.
 const MAX_POLICIES: usize = 96;
@@ -24,6 +26,8 @@ pub(super) struct Meters {
 pub(super) struct Waiting<'a> {
     meters: &'a Meters,
     pub(super) deadline: Instant,
+    /// Set at the gates if there are other replicas.
+    pub(super) shared: Option<Arc<dyn Store>>,
     since: Option<Instant>,
 }
 
@@ -56,7 +60,7 @@ impl Meters {
     }
 
     pub(super) fn waiting(&self, deadline: Instant) -> Waiting<'_> {
-        Waiting { meters: self, deadline, since: None }
+        Waiting { meters: self, deadline, shared: None, since: None }
     }
 }
 

@@ -82,6 +82,13 @@ pub(super) struct Plan {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Key(pub(super) Limit, Digest, Digest);
 
+impl Key {
+    /// The same on every replica.
+    pub(super) fn name(self) -> Digest {
+        Digest::of(&[self.0.name(), self.1.to_string(), self.2.to_string()])
+    }
+}
+
 impl Plan {
     /// `None` outside a subscription.
     pub(super) fn new(route: &Route, token: &Token, needs_proof: bool) -> Option<Self> {
@@ -100,6 +107,11 @@ impl Plan {
                 Some(Limit::Principal),
             ],
         })
+    }
+
+    /// The bucket whose level replicas share, if the call draws on it.
+    pub(super) fn shared_key(&self) -> Option<Key> {
+        (0..MAX_DRAWS).filter_map(|step| self.key(step)).find(|key| key.0 == Limit::Resource(Policy::ScaleSetList))
     }
 
     pub(super) fn key(&self, step: usize) -> Option<Key> {

@@ -40,6 +40,10 @@ pub(super) fn gate(gate: Digest) -> String {
     format!("armcache:gate:{gate}")
 }
 
+pub(super) fn bucket(bucket: Digest) -> String {
+    format!("armcache:bucket:{bucket}")
+}
+
 fn digest<const N: usize>(parts: &[Digest; N]) -> Digest {
     Digest::of(&parts.map(|part| part.0.to_be_bytes()))
 }

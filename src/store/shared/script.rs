@@ -17,6 +17,7 @@ macro_rules! scripts {
 
 scripts! {
     BEGIN = "begin.lua",
+    BUCKET = "bucket.lua",
     BUMP = "bump.lua",
     COUNT_MISS = "count_miss.lua",
     FINISH = "finish.lua",
@@ -27,6 +28,7 @@ scripts! {
     LOOK = "look.lua",
     NOTE_ETAG = "note_etag.lua",
     NOTED_ETAG = "noted_etag.lua",
+    SPEND_MISSES = "spend_misses.lua",
     VALUE = "value.lua",
 }
 
