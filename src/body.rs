@@ -9,7 +9,7 @@ use tower::BoxError;
 
 use crate::store::offload::offload;
 
-/// A body of unknown length is gathered in blocks, since regrowing megabytes would stall an I/O thread.
+/// A large body is gathered in blocks, since copying megabytes at once would stall an I/O thread.
 const BLOCK: usize = 1 << 20;
 
 /// Bytes in memory, or a stream from ARM.
@@ -27,8 +27,8 @@ where
 }
 
 /// Puts back what was read from the start of `rest`.
-fn prepend(start: Vec<Vec<u8>>, rest: Body) -> Body {
-    let start = stream::iter(start).map(|block| Ok(Frame::data(block.into())));
+fn prepend(start: Vec<Bytes>, rest: Body) -> Body {
+    let start = stream::iter(start).map(|block| Ok(Frame::data(block)));
     streamed(StreamBody::new(start.chain(BodyStream::new(rest))))
 }
 
@@ -44,16 +44,17 @@ pub(crate) async fn buffer(body: &mut Body, mut fits: impl FnMut(usize) -> bool)
         return Ok(None);
     }
     let (mut blocks, mut length) = (Vec::new(), 0);
-    let mut block = Vec::with_capacity(promised);
+    let mut block = Vec::with_capacity(promised.min(BLOCK));
     while let Some(frame) = body.frame().await {
         let data = frame?.into_data().unwrap_or_default();
-        if block.len() + data.len() > block.capacity().max(BLOCK) {
-            blocks.push(std::mem::replace(&mut block, Vec::with_capacity(BLOCK)));
-        }
-        block.extend_from_slice(&data);
         length += data.len();
+        if block.len() + data.len() > BLOCK {
+            blocks.extend([Bytes::from(std::mem::take(&mut block)), data]);
+        } else {
+            block.extend_from_slice(&data);
+        }
         if !fits(length) {
-            blocks.push(block);
+            blocks.push(block.into());
             *body = prepend(blocks, std::mem::replace(body, whole("")));
             return Ok(None);
         }
@@ -63,17 +64,18 @@ pub(crate) async fn buffer(body: &mut Body, mut fits: impl FnMut(usize) -> bool)
         // Inflating can give many frames without a single wait.
         consume_budget().await;
     }
-    let bytes = match blocks.is_empty() {
-        true => Bytes::from(block.into_boxed_slice()),
-        false => offload(length, move || join(blocks.into_iter().chain([block]), length)).await,
+    // What is stored must have no spare room, or the cache would weigh more than it knows.
+    let bytes = match length == block.capacity() && blocks.is_empty() {
+        true => Bytes::from(block),
+        false => offload(length, move || join(blocks.into_iter().chain([block.into()]), length)).await,
     };
     *body = whole(bytes.clone());
     Ok(Some(bytes))
 }
 
 /// Frees each block once it is copied.
-fn join(blocks: impl Iterator<Item = Vec<u8>>, length: usize) -> Bytes {
+fn join(blocks: impl Iterator<Item = Bytes>, length: usize) -> Bytes {
     let mut joined = Vec::with_capacity(length);
-    blocks.for_each(|block| joined.extend(block));
+    blocks.for_each(|block| joined.extend_from_slice(&block));
     joined.into()
 }

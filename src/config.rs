@@ -142,7 +142,7 @@ impl Config {
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct CacheConfig {
-    /// The bytes that all entries may hold.
+    /// The bytes that entries, and what is remembered beside them, may hold.
     pub max_size: ByteSize,
     /// Larger answers are streamed, not stored.
     pub max_entry_size: ByteSize,
@@ -161,6 +161,35 @@ impl Default for CacheConfig {
             stale_on_error: Vec::new(),
             max_stale: Duration::from_hours(24),
         }
+    }
+}
+
+/// How `max_size` is shared out.
+impl CacheConfig {
+    /// What routes, tombstones and tokens leave.
+    pub(crate) fn store_bytes(&self) -> u64 {
+        self.max_size.as_u64() / 8 * 7
+    }
+
+    /// For the answers that are being read, on top of `max_size`.
+    pub(crate) fn fill_bytes(&self) -> u64 {
+        self.max_size.as_u64() / 4
+    }
+
+    pub(crate) fn entry_bytes(&self) -> usize {
+        usize::try_from(self.max_entry_size.as_u64().min(self.fill_bytes())).unwrap_or(usize::MAX)
+    }
+
+    pub(crate) fn route_bytes(&self) -> u64 {
+        self.max_size.as_u64() / 32
+    }
+
+    pub(crate) fn tombstone_bytes(&self) -> u64 {
+        (self.max_size.as_u64() / 16).max(1 << 20)
+    }
+
+    pub(crate) fn token_bytes(&self) -> u64 {
+        (self.max_size.as_u64() / 64).max(1 << 20)
     }
 }
 

@@ -95,7 +95,7 @@ impl Proxy {
         let stack = ServiceBuilder::new()
             .layer(layer(Observe(metrics.clone())))
             .layer(layer(Admit::new(config.limits.waiters)))
-            .layer(layer(Identify::new()))
+            .layer(layer(Identify::new(config.cache.token_bytes())))
             // Reads through the layers below, with its caller's own token.
             .layer(layer(Inventory::new(config, tombstones, &metrics)?))
             // Above the cache, so that nothing stored depends on a caller's Host.
@@ -111,7 +111,7 @@ impl Proxy {
 
         tokio::spawn(sweep(Arc::downgrade(&store)));
         metrics
-            .gauge("cache_capacity_bytes", "The configured cap on cache_bytes.")
+            .gauge("cache_capacity_bytes", "cache.max_size, of which entries may take seven eighths.")
             .set(config.cache.max_size.as_u64() as i64);
         Ok(Self(Arc::new(Parts {
             classify: Classify::new(config, via),

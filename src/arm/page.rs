@@ -50,16 +50,15 @@ impl Page {
     }
 }
 
-/// One list from the members of each page.
-pub(crate) fn merge(pages: &[impl AsRef<[u8]>]) -> Vec<u8> {
-    let pages = || pages.iter().map(AsRef::as_ref).filter(|members| !members.is_empty());
-    let mut list = Vec::with_capacity(pages().map(|members| members.len() + 1).sum::<usize>() + 12);
+/// One list from the members of each page. Each page is freed once it is copied.
+pub(crate) fn merge(pages: Vec<impl AsRef<[u8]>>) -> Vec<u8> {
+    let mut list = Vec::with_capacity(pages.iter().map(|members| members.as_ref().len() + 1).sum::<usize>() + 12);
     list.extend(b"{\"value\":[");
-    for (position, members) in pages().enumerate() {
+    for (position, members) in pages.into_iter().filter(|members| !members.as_ref().is_empty()).enumerate() {
         if position > 0 {
             list.push(b',');
         }
-        list.extend(members);
+        list.extend(members.as_ref());
     }
     list.extend(b"]}");
     list

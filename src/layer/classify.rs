@@ -47,7 +47,7 @@ impl Weighter<String, Arc<Route>> for RouteWeight {
 
 impl Classify {
     pub(crate) fn new(config: &Config, via: HeaderValue) -> Self {
-        let route_bytes = config.cache.max_size.as_u64() / 16;
+        let route_bytes = config.cache.route_bytes();
         Self {
             limits: config.limits.clone(),
             via,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use http::{HeaderMap, StatusCode, header};
-use quick_cache::{Weighter, sync::Cache};
+use quick_cache::{OptionsBuilder, Weighter, sync::Cache};
 use tokio::time::Instant;
 
 use super::{Middleware, Stack};
@@ -13,9 +13,6 @@ use crate::{
     eventual::Eventual,
     token::Token,
 };
-
-/// About 3,500 tokens of the usual size. One that is forgotten proves itself again.
-const TOKEN_BYTES: u64 = 8 << 20;
 
 pub(crate) struct Identify {
     /// Keyed by the whole token, since a SHA-256 for each request would cost a tenth of a hit.
@@ -33,8 +30,13 @@ impl Weighter<Vec<u8>, Arc<Token>> for TokenWeight {
 }
 
 impl Identify {
-    pub(crate) fn new() -> Self {
-        Self { tokens: Cache::with_weighter(4096, TOKEN_BYTES, TokenWeight) }
+    /// A token that is forgotten for lack of room proves itself again.
+    pub(crate) fn new(max_bytes: u64) -> Self {
+        let mut options = OptionsBuilder::new();
+        // Half is for new tokens, or a flood would push one out before its second request.
+        options.weight_capacity(max_bytes).estimated_items_capacity((max_bytes / 2048) as usize).hot_allocation(0.5);
+        let options = options.build().expect("both capacities are set");
+        Self { tokens: Cache::with_options(options, TokenWeight, Default::default(), Default::default()) }
     }
 
     fn token(&self, headers: &HeaderMap) -> Option<Arc<Token>> {

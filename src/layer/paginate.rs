@@ -66,7 +66,7 @@ impl Paginate {
         match rest {
             Rest::Fetched(pages) => {
                 first.pages = u32::try_from(pages.len()).ok();
-                let merged = offload(pages.iter().map(Bytes::len).sum(), move || page::merge(&pages)).await;
+                let merged = offload(pages.iter().map(Bytes::len).sum(), move || page::merge(pages)).await;
                 *first.response.body_mut() = body::whole(merged);
                 first.response.headers_mut().remove(header::CONTENT_LENGTH);
                 first.response.headers_mut().remove(header::ETAG);

@@ -67,7 +67,8 @@ impl From<Bytes> for Gzip {
 fn compress(body: &[u8], level: u32) -> Option<Bytes> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::new(level));
     encoder.write_all(body).ok()?;
-    Some(encoder.finish().ok()?.into_boxed_slice().into())
+    // Copied to its size: an allocator may keep the room that a shrunk buffer had.
+    Some(Bytes::copy_from_slice(&encoder.finish().ok()?))
 }
 
 #[cfg(test)]

@@ -27,6 +27,8 @@ use crate::{
 };
 
 const CELLS: usize = 1 << 16;
+/// The rest is for entries that have yet to be read again. With the default 3%, a list would not fit in.
+const HOT_SHARE: f64 = 0.6;
 const MAX_ETAGS: usize = 200_000;
 /// Longer than any fetch, so that forgetting an answer this old costs no entry.
 const ANSWER_MEMORY: Duration = Duration::from_secs(120);
@@ -122,10 +124,11 @@ impl Weighter<Key, Slot> for SlotWeight {
 
 impl LocalStore {
     pub(crate) fn new(config: &Config) -> Self {
-        let max_bytes = config.cache.max_size.as_u64();
+        let max_bytes = config.cache.store_bytes();
         let floors = Floors(Cells::new());
         let options = OptionsBuilder::new()
             .weight_capacity(max_bytes)
+            .hot_allocation(HOT_SHARE)
             .estimated_items_capacity((max_bytes / 8192).max(1) as usize)
             .build()
             .expect("both capacities are set");
@@ -136,7 +139,7 @@ impl LocalStore {
             floors,
             etags: RwLock::new(unsync::Cache::new(MAX_ETAGS)),
             misses: Mutex::new(Misses::new()),
-            tombstones: Arc::new(Tombstones::new(config.ttl.tombstone)),
+            tombstones: Arc::new(Tombstones::new(config)),
         }
     }
 

@@ -58,14 +58,14 @@ impl SharedStore {
     pub(crate) async fn open(url: &Secret, config: &Config, metrics: &Metrics) -> Result<Self, StartError> {
         Ok(Self(Arc::new(Replica {
             link: Link::open(url, metrics).await?,
-            copies: Copies::new(config.cache.max_size.as_u64()),
+            copies: Copies::new(config.cache.store_bytes()),
             carriers: Semaphore::new(CARRIERS),
             etags: RecentEtags::new(),
             referrals: Referrals::new(),
-            tombstones: Arc::new(Tombstones::new(config.ttl.tombstone)),
+            tombstones: Arc::new(Tombstones::new(config)),
             upstream: Digest::of(&[config.upstream_origin().to_string()]),
             ttl: config.ttl.clone(),
-            max_entry_bytes: usize::try_from(config.cache.max_entry_size.as_u64()).unwrap_or(usize::MAX),
+            max_entry_bytes: config.cache.entry_bytes(),
         })))
     }
 }

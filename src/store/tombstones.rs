@@ -13,21 +13,25 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::Key;
-use crate::arm::{
-    claims::Principal,
-    digest::Digest,
-    document::{Document, Sighting},
-    route::{Owner, Route},
-    stamp::Stamp,
-    types::SCALE_SET,
+use crate::{
+    Config,
+    arm::{
+        claims::Principal,
+        digest::Digest,
+        document::{Document, Sighting},
+        route::{Owner, Route},
+        stamp::Stamp,
+        types::SCALE_SET,
+    },
 };
 
-/// Over all principals and collections.
-const MAX_RESOURCES: u64 = 100_000;
+/// Roughly what a resource takes with its id, and a collection with its smallest tables.
+const RESOURCE_BYTES: u64 = 448;
+const COLLECTION_BYTES: u64 = 768;
 
 pub(crate) struct Tombstones {
     ttl: Duration,
-    collections: Mutex<unsync::Cache<Key, Collection, ResourceCount, RandomState>>,
+    collections: Mutex<unsync::Cache<Key, Collection, CollectionWeight, RandomState>>,
 }
 
 #[derive(Default)]
@@ -61,11 +65,11 @@ pub(crate) enum Passing {
     Gone,
 }
 
-struct ResourceCount;
+struct CollectionWeight;
 
-impl Weighter<Key, Collection> for ResourceCount {
+impl Weighter<Key, Collection> for CollectionWeight {
     fn weight(&self, _: &Key, collection: &Collection) -> u64 {
-        (2 + collection.alive.len() + collection.buried.len()) as u64
+        COLLECTION_BYTES + RESOURCE_BYTES * (collection.alive.len() + collection.buried.len()) as u64
     }
 }
 
@@ -89,9 +93,14 @@ impl Collection {
 }
 
 impl Tombstones {
-    pub(crate) fn new(ttl: Duration) -> Self {
-        let collections = unsync::Cache::with(MAX_RESOURCES, ResourceCount, RandomState::new(), Default::default());
-        Self { ttl, collections: Mutex::new(collections) }
+    pub(crate) fn new(config: &Config) -> Self {
+        let collections = unsync::Cache::with(
+            config.cache.tombstone_bytes(),
+            CollectionWeight,
+            RandomState::new(),
+            Default::default(),
+        );
+        Self { ttl: config.ttl.tombstone, collections: Mutex::new(collections) }
     }
 
     fn is_live(&self, tombstone: &Tombstone) -> bool {

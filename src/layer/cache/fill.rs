@@ -53,11 +53,9 @@ pub(super) struct Answered {
 
 impl Filler {
     pub(super) fn new(config: &Config, metrics: Arc<Metrics>) -> Self {
-        let (total, entry) = (config.cache.max_size.as_u64(), config.cache.max_entry_size.as_u64());
-        let entry = entry.min(total / 2);
         Self {
-            max_entry_bytes: usize::try_from(entry).unwrap_or(usize::MAX),
-            memory: Budget::new(total / 2),
+            max_entry_bytes: config.cache.entry_bytes(),
+            memory: Budget::new(config.cache.fill_bytes()),
             passing_until: quick_cache::sync::Cache::new(MAX_PASSING_URLS),
             metrics,
         }
@@ -164,7 +162,10 @@ impl Cache {
     }
 }
 
-/// Indexes and compresses a body. `None` if it is malformed.
+/// Indexes and compresses a body, side by side. `None` if it is malformed.
 async fn prepare(route: Arc<Route>, body: Bytes) -> Option<(Document, Option<Gzip>)> {
-    offload(body.len(), move || Some((Document::read(&route, &body)?, Gzip::of(&body)))).await
+    let (plain, bytes) = (body.clone(), body.len());
+    let (gzip, document) =
+        tokio::join!(offload(bytes, move || Gzip::of(&plain)), offload(bytes, move || Document::read(&route, &body)),);
+    Some((document?, gzip))
 }
