@@ -1,7 +1,7 @@
 //! A body's compressed form.
 
 use std::{
-    io::Write,
+    cell::RefCell,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicU32, Ordering::Relaxed},
@@ -9,11 +9,12 @@ use std::{
 };
 
 use bytes::Bytes;
-use flate2::{Compression, write::GzEncoder};
+use flate2::{Compress, Compression, FlushCompress, Status};
 
 use super::offload::offload;
 
 const SMALLEST_WORTH_COMPRESSING: usize = 1024;
+const WINDOW_BITS: u8 = 15;
 /// For a fill, which readers are waiting for.
 const QUICK: u32 = 2;
 /// A third smaller on a list of VMs, for between three and six times the work.
@@ -37,7 +38,14 @@ struct Tight {
 
 impl Gzip {
     pub(crate) fn of(body: &[u8]) -> Option<Self> {
-        (body.len() >= SMALLEST_WORTH_COMPRESSING).then(|| compress(body, QUICK))?.map(Self::from)
+        thread_local! {
+            /// Making one takes longer than compressing a VM.
+            static COMPRESSOR: RefCell<Compress> = RefCell::new(compressor(QUICK));
+        }
+        if body.len() < SMALLEST_WORTH_COMPRESSING {
+            return None;
+        }
+        COMPRESSOR.with_borrow_mut(|compressor| compress(body, compressor)).map(Self::from)
     }
 
     /// The smallest form so far of `body`, which must be what this was made of.
@@ -46,7 +54,9 @@ impl Gzip {
         tight.bytes.get().unwrap_or_else(|| {
             if tight.hits.fetch_add(1, Relaxed) == HITS_BEFORE_TIGHTENING {
                 let (tight, body) = (tight.clone(), body.clone());
-                tokio::spawn(offload(body.len(), move || compress(&body, TIGHT).map(|bytes| tight.bytes.set(bytes))));
+                tokio::spawn(offload(body.len(), move || {
+                    compress(&body, &mut compressor(TIGHT)).map(|bytes| tight.bytes.set(bytes))
+                }));
             }
             &self.quick
         })
@@ -64,11 +74,21 @@ impl From<Bytes> for Gzip {
     }
 }
 
-fn compress(body: &[u8], level: u32) -> Option<Bytes> {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::new(level));
-    encoder.write_all(body).ok()?;
-    // Copied to its size: an allocator may keep the room that a shrunk buffer had.
-    Some(Bytes::copy_from_slice(&encoder.finish().ok()?))
+fn compressor(level: u32) -> Compress {
+    Compress::new_gzip(Compression::new(level), WINDOW_BITS)
+}
+
+fn compress(body: &[u8], compressor: &mut Compress) -> Option<Bytes> {
+    compressor.reset();
+    let mut gzip = Vec::new();
+    loop {
+        gzip.reserve(body.len() / 16 + 4096);
+        let rest = body.get(compressor.total_in() as usize..)?;
+        if compressor.compress_vec(rest, &mut gzip, FlushCompress::Finish).ok()? == Status::StreamEnd {
+            // Copied to its size: an allocator may keep the room that a shrunk buffer had.
+            return Some(Bytes::copy_from_slice(&gzip));
+        }
+    }
 }
 
 #[cfg(test)]
@@ -76,6 +96,17 @@ mod tests {
     use std::io::Read;
 
     use super::*;
+
+    #[test]
+    fn bodies_of_any_size_and_entropy_come_back_whole() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for (length, symbols) in [(1024, 2), (4000, 255), (300_000, 255), (300_000, 3), (2000, 40)] {
+            let body: Vec<_> = (0..length).map(|_| random.u8(..symbols)).collect();
+            let mut plain = Vec::new();
+            flate2::read::GzDecoder::new(&Gzip::of(&body).unwrap().quick[..]).read_to_end(&mut plain).unwrap();
+            assert!(plain == body, "{length} bytes of {symbols} symbols");
+        }
+    }
 
     #[tokio::test]
     async fn hot_body_gets_smaller_and_stays_the_same() {
