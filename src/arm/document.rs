@@ -71,8 +71,8 @@ struct Properties<'a> {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct OsProfile {
-    computer_name: Option<String>,
+pub(crate) struct OsProfile {
+    pub(crate) computer_name: Option<String>,
 }
 
 #[derive(Deserialize)]

@@ -10,6 +10,7 @@ use super::{
     resource_group::name_in,
     tags::Tags,
 };
+use crate::arm::document::OsProfile;
 
 const POOL_TAGS: [&str; 2] = ["aks-managed-poolName", "poolName"];
 const POOL_TYPE_TAG: &str = "aks-managed-agentpool-type";
@@ -86,12 +87,6 @@ struct Properties {
 #[serde(rename_all = "camelCase")]
 struct HardwareProfile {
     vm_size: Option<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct OsProfile {
-    computer_name: Option<String>,
 }
 
 #[derive(Deserialize)]
