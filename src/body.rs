@@ -7,7 +7,7 @@ use http_body_util::{BodyExt, BodyStream, Either, Full, StreamBody, combinators:
 use tokio::task::coop::consume_budget;
 use tower::BoxError;
 
-use crate::store::offload::offload;
+use crate::offload::offload;
 
 /// A large body is gathered in blocks, since copying megabytes at once would stall an I/O thread.
 const BLOCK: usize = 1 << 20;

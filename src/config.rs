@@ -166,9 +166,9 @@ impl Default for CacheConfig {
 
 /// How `max_size` is shared out.
 impl CacheConfig {
-    /// What routes, tombstones and tokens leave.
+    /// The rest is for routes, tombstones and tokens, and for the allocator's slack.
     pub(crate) fn store_bytes(&self) -> u64 {
-        self.max_size.as_u64() / 8 * 7
+        self.max_size.as_u64() / 4 * 3
     }
 
     /// For the answers that are being read, on top of `max_size`.

@@ -13,6 +13,7 @@ mod failure;
 mod inventory;
 mod layer;
 mod metrics;
+mod offload;
 mod outcome;
 mod proxy;
 mod server;

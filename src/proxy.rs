@@ -111,7 +111,7 @@ impl Proxy {
 
         tokio::spawn(sweep(Arc::downgrade(&store)));
         metrics
-            .gauge("cache_capacity_bytes", "cache.max_size, of which entries may take seven eighths.")
+            .gauge("cache_capacity_bytes", "cache.max_size, of which entries may take three quarters.")
             .set(config.cache.max_size.as_u64() as i64);
         Ok(Self(Arc::new(Parts {
             classify: Classify::new(config, via),

@@ -7,7 +7,6 @@ pub(crate) mod entry;
 pub(crate) mod gzip;
 pub(crate) mod local;
 pub(crate) mod misses;
-pub(crate) mod offload;
 mod shared;
 pub(crate) mod tombstones;
 

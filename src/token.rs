@@ -23,6 +23,8 @@ pub(crate) struct Token {
     names: Vec<String>,
     expires: Option<Instant>,
     standing: RwLock<Standing>,
+    /// Held while the cache proves the token by a read of its own.
+    pub(crate) has_failed_cheap_proof: tokio::sync::Mutex<bool>,
 }
 
 #[derive(Debug, Default)]
@@ -41,6 +43,7 @@ impl Token {
             names: claims.oid.as_deref().into_iter().chain(claims.application()).map(Into::into).collect(),
             expires: claims.exp.and_then(instant_of),
             standing: RwLock::default(),
+            has_failed_cheap_proof: false.into(),
         }
     }
 

@@ -12,6 +12,9 @@ use super::{
     types::{METADATA, PROVIDERS, Twin, TypeId},
 };
 
+/// For resource groups and providers.
+const RESOURCES_API_VERSION: &str = "2021-04-01";
+
 /// The most sources that one read has: itself, its list, its parent and its parent's list.
 pub(crate) const MAX_SOURCES: usize = 4;
 
@@ -132,6 +135,22 @@ impl Route {
     /// The VM or scale set that `path` itself names.
     pub(crate) fn own_mortal(&self) -> Option<Owner> {
         self.owners.last().copied().filter(|owner| owner.id == self.id)
+    }
+
+    /// The request target of what holds the list at `target`: its parent, its group or its provider.
+    pub(crate) fn scope_target(&self, target: &str) -> Option<String> {
+        let provided = self.path.provided().filter(|_| self.is_list)?;
+        let (path, query) = target.split_once('?')?;
+        let query = Query::parse(query);
+        let is_child = provided.segments.len() > 1 && self.path.group().is_some();
+        let (segments, version) = match is_child {
+            true => (provided.offset + provided.segments.len() - 1, query.api_version()?),
+            // Both a group and a provider are four segments long.
+            false => (4, RESOURCES_API_VERSION),
+        };
+        let scope: String =
+            path.trim_start_matches('/').split('/').take(segments).flat_map(|name| ["/", name]).collect();
+        Some(format!("{scope}?api-version={}", form_urlencoded::byte_serialize(version.as_bytes()).collect::<String>()))
     }
 
     /// Whether a 2xx shows that ARM checked the caller's token.

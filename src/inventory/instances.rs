@@ -20,7 +20,8 @@ use super::{
 };
 use crate::{
     arm::{digest::Digest, path::ArmPath},
-    store::{Key, offload::offload},
+    offload::offload,
+    store::Key,
 };
 
 const MAX_UNOWNED: usize = 16_384;

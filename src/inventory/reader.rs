@@ -21,8 +21,9 @@ use crate::{
     call::{Addressed, Call, Reply},
     failure::Failure,
     layer::Stack,
+    offload::offload,
     outcome::Outcome,
-    store::{Key, offload::offload},
+    store::Key,
 };
 
 /// For all pages of a list that the cache did not merge.

@@ -5,6 +5,7 @@ mod fill;
 mod flight;
 mod lifetimes;
 mod promotion;
+mod proof;
 mod respond;
 mod sightings;
 
@@ -147,12 +148,14 @@ impl Cache {
     }
 
     async fn miss(self: Arc<Self>, mut reader: Reader, mut look: Look, next: Stack) -> Result<Reply, Failure> {
-        let mut may_use_list = true;
+        let (mut may_prove, mut may_use_list) = (!reader.is_proven, true);
         loop {
             if self.filler.passes_through(reader.key()) {
                 return self.pass_through(reader.call, &next).await;
             }
-            if may_use_list && let Some(list) = self.fetch_list_for(&reader, &look, &next).await {
+            if std::mem::take(&mut may_prove) && self.prove_cheaply(&reader, &look, &next).await {
+                reader.is_proven = true;
+            } else if may_use_list && let Some(list) = self.fetch_list_for(&reader, &look, &next).await {
                 if let Landing::Answered(list) = &list
                     && list.is_fresh_for(&reader)
                     && list.entry.document.members.contains_key(&reader.call.route.id)

@@ -18,7 +18,7 @@ use crate::{
     call::{Answer, Call, Fill, Reply},
     eventual::Eventual,
     failure::Failure,
-    store::offload::offload,
+    offload::offload,
 };
 
 const MAX_PAGES: usize = 2_000;

@@ -16,7 +16,7 @@ use crate::{
     eventual::Eventual,
     failure::Failure,
     metrics::{Metrics, type_label},
-    store::offload::offload,
+    offload::offload,
 };
 
 /// Larger bodies are compared as bytes only: parsed, they take many times their size.

@@ -81,9 +81,10 @@ impl Quota {
     pub(crate) fn new(config: &Config, metrics: &Metrics, store: Arc<dyn Store>) -> Self {
         let (shapes, meters) = (Shapes::new(config), Meters::new(metrics));
         shapes.capacities().for_each(|(policy, capacity)| meters.remaining(&policy, capacity));
+        let shared = config.redis.is_some().then_some(store);
         Self {
-            ledger: config.quota.pacing.then(|| Ledger::new(shapes)),
-            gates: Gates::new(config.redis.is_some().then_some(store)),
+            ledger: config.quota.pacing.then(|| Ledger::new(shapes, shared.clone())),
+            gates: Gates::new(shared),
             retries: Retries::new(&config.retry),
             meters,
             max_wait: config.quota.max_wait.min(config.limits.read_timeout),

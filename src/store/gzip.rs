@@ -11,7 +11,7 @@ use std::{
 use bytes::Bytes;
 use flate2::{Compress, Compression, FlushCompress, Status};
 
-use super::offload::offload;
+use crate::offload::offload;
 
 const SMALLEST_WORTH_COMPRESSING: usize = 1024;
 const WINDOW_BITS: u8 = 15;

@@ -5,5 +5,6 @@ mod flights;
 mod guards;
 mod lists;
 mod promotion;
+mod proof;
 mod sweeps;
 mod tombstones;

@@ -16,7 +16,8 @@ use crate::{
     failure::Failure,
     layer::Stack,
     metrics::Metrics,
-    store::{Key, entry::Entry, gzip::Gzip, offload::offload},
+    offload::offload,
+    store::{Key, entry::Entry, gzip::Gzip},
 };
 
 /// How long a URL whose answer could not be held whole skips the cache.

@@ -17,10 +17,8 @@ use crate::{
         types::SCALE_SET,
     },
     metrics::Cause,
-    store::{
-        offload::offload,
-        tombstones::{Passing, Tombstones},
-    },
+    offload::offload,
+    store::tombstones::{Passing, Tombstones},
 };
 
 /// Noting a sighting takes about as long as parsing this many bytes.

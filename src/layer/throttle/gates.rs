@@ -103,7 +103,6 @@ impl Gates {
         if self.shared.is_none() && !self.any.load(Relaxed) {
             return Ok(());
         }
-        waiting.shared.clone_from(&self.shared);
         let names = names(route, token);
         loop {
             if let Some(store) = &self.shared {

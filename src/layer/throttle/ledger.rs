@@ -18,7 +18,7 @@ use super::{
     plan::{Key, Limit, MAX_DRAWS, Plan, Shapes},
     queue::{Lane, Place},
 };
-use crate::{arm::quota::levels::Levels, call::Call, failure::Failure, token::Token};
+use crate::{arm::quota::levels::Levels, call::Call, failure::Failure, store::Store, token::Token};
 
 /// Past this, a bucket that is new to us is not paced. Buckets per resource stop at half of it.
 const MAX_BUCKETS: usize = 32_768;
@@ -27,6 +27,8 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 pub(super) struct Ledger {
     shapes: Shapes,
     book: Arc<Mutex<Book>>,
+    /// Set if there are other replicas.
+    shared: Option<Arc<dyn Store>>,
 }
 
 struct Book {
@@ -48,8 +50,8 @@ pub(super) struct Permit<'a> {
 }
 
 impl Ledger {
-    pub(super) fn new(shapes: Shapes) -> Self {
-        Self { shapes, book: Arc::new(Mutex::new(Book { buckets: AHashMap::new(), swept: Instant::now() })) }
+    pub(super) fn new(shapes: Shapes, shared: Option<Arc<dyn Store>>) -> Self {
+        Self { shapes, shared, book: Arc::new(Mutex::new(Book { buckets: AHashMap::new(), swept: Instant::now() })) }
     }
 
     /// Whether Compute's buckets would let a list go now, to its last page.
@@ -115,7 +117,7 @@ impl Permit<'_> {
 
     /// Takes each token in turn, waiting for it if need be.
     pub(super) async fn acquire(&mut self, call: &Call, waiting: &mut Waiting<'_>) -> Result<(), Failure> {
-        if let Some(store) = waiting.shared.clone()
+        if let Some(store) = self.ledger.shared.clone()
             && let Some(key) = self.plan.shared_key()
         {
             self.share = Some(Share::claim(store, self.ledger, key, call, waiting).await?);

@@ -1,13 +1,11 @@
 //! The metrics of pacing, gates and retries.
 
-use std::sync::Arc;
-
 use ahash::AHashMap;
 use parking_lot::RwLock;
 use prometheus::{Histogram, IntCounter, IntGauge, IntGaugeVec};
 use tokio::time::Instant;
 
-use crate::{metrics::Metrics, store::Store};
+use crate::metrics::Metrics;
 
 /// Providers name their own policies. Those past this many get no series.
 const MAX_POLICIES: usize = 96;
@@ -26,8 +24,6 @@ pub(super) struct Meters {
 pub(super) struct Waiting<'a> {
     meters: &'a Meters,
     pub(super) deadline: Instant,
-    /// Set at the gates if there are other replicas.
-    pub(super) shared: Option<Arc<dyn Store>>,
     since: Option<Instant>,
 }
 
@@ -60,7 +56,7 @@ impl Meters {
     }
 
     pub(super) fn waiting(&self, deadline: Instant) -> Waiting<'_> {
-        Waiting { meters: self, deadline, shared: None, since: None }
+        Waiting { meters: self, deadline, since: None }
     }
 }
 

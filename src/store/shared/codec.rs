@@ -11,7 +11,8 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::{
     arm::{document::Document, route::Route},
-    store::{Start, Ticket, Version, entry::Entry, offload::offload, tombstones::Epitaph},
+    offload::offload,
+    store::{Start, Ticket, Version, entry::Entry, tombstones::Epitaph},
 };
 
 /// Changes with the layout, or with the meaning of any field.

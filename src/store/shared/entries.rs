@@ -15,10 +15,10 @@ use super::{
 };
 use crate::{
     arm::{claims::Principal, route::Route, types::SCALE_SET},
+    offload::offload,
     store::{
         Key, Look, SETTLING, SourceState, Start, Ticket,
         entry::Entry,
-        offload::offload,
         tombstones::{Epitaph, Passing},
     },
 };
