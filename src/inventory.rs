@@ -54,11 +54,19 @@ pub(crate) struct Inventory {
     sku_refusals: Refusals,
 }
 
+fn defaults(config: &Config) -> Result<Options, StartError> {
+    Options::configured(&config.inventory).map_err(|cause| StartError::new("inventory", cause))
+}
+
 impl Inventory {
+    pub(crate) fn check(config: &Config) -> Result<(), StartError> {
+        defaults(config).map(drop)
+    }
+
     pub(crate) fn new(config: &Config, tombstones: Arc<Tombstones>, metrics: &Metrics) -> Result<Self, StartError> {
         Ok(Self {
             router: routes::router(),
-            defaults: Options::configured(&config.inventory).map_err(|cause| StartError::new("inventory", cause))?,
+            defaults: defaults(config)?,
             upstream: config.upstream_origin(),
             read_timeout: config.limits.read_timeout,
             tombstones,

@@ -60,6 +60,13 @@ impl Proxy {
         Self::with_transport(config, client::transport(config)?).await
     }
 
+    /// Fails where [`Self::new`] would, but starts nothing.
+    pub(crate) fn check(config: &Config) -> Result<(), StartError> {
+        client::transport(config)?;
+        store::check(config)?;
+        Inventory::check(config)
+    }
+
     /// A proxy that reaches its upstream through `transport`.
     pub async fn with_transport(config: &Config, transport: Transport) -> Result<Self, StartError> {
         let metrics = Arc::new(Metrics::new());

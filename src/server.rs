@@ -64,7 +64,7 @@ impl Server {
 
     /// Reads the files that [`Self::bind`] would, but makes and binds nothing.
     pub fn check(config: &Config) -> Result<(), StartError> {
-        crate::upstream::client::transport(config)?;
+        Proxy::check(config)?;
         if config.tls_cert.is_some() {
             Certificates::load(config)?;
         }

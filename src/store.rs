@@ -40,6 +40,11 @@ pub(crate) const SETTLING: Duration = Duration::from_secs(30);
 /// How long after a cached read a PUT is guarded.
 pub(crate) const GUARD_WINDOW: Duration = Duration::from_secs(60);
 
+/// Fails where [`open`] would, but connects to nothing.
+pub(crate) fn check(config: &Config) -> Result<(), StartError> {
+    config.redis.iter().try_for_each(shared::SharedStore::check_url)
+}
+
 /// The store that the config asks for.
 pub(crate) async fn open(config: &Config, metrics: &Metrics) -> Result<Arc<dyn Store>, StartError> {
     Ok(match &config.redis {

@@ -54,6 +54,10 @@ struct Replica {
 }
 
 impl SharedStore {
+    pub(crate) fn check_url(url: &Secret) -> Result<(), StartError> {
+        link::client(url).map(drop)
+    }
+
     /// Fails only for a malformed URL. A store that is down is tried again in the background.
     pub(crate) async fn open(url: &Secret, config: &Config, metrics: &Metrics) -> Result<Self, StartError> {
         Ok(Self(Arc::new(Replica {

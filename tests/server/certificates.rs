@@ -56,6 +56,25 @@ async fn own_ca_vouches_only_for_the_names_it_was_made_with() {
     assert_eq!(fs::read(proxy.ca_file()).unwrap(), before);
 }
 
+/// Spells out the stored format, so that a change which would strand users' CAs fails here.
+#[tokio::test]
+async fn ca_in_the_stored_format_opens_unchanged() {
+    let key = rcgen::KeyPair::generate().unwrap();
+    let framed = [&(key.public_key_raw().len() as u64).to_le_bytes(), key.public_key_raw()].concat();
+    let hash = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, &framed);
+    let id = u32::from_be_bytes(hash.as_ref()[12..16].try_into().unwrap());
+    let mut params = rcgen::CertificateParams::default();
+    params.distinguished_name.push(rcgen::DnType::CommonName, format!("armcache CA {id:08x}"));
+    params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Constrained(0));
+    let (state, certificate) = (tempdir().unwrap(), params.self_signed(&key).unwrap().pem());
+    fs::write(state.path().join("ca.pem"), &certificate).unwrap();
+    fs::write(state.path().join("ca-key.pem"), key.serialize_pem()).unwrap();
+
+    let proxy = serve_from(state.path());
+    assert!(is_trusted(&proxy, "localhost", &state.path().join("ca.pem")).await);
+    assert_eq!(fs::read_to_string(proxy.ca_file()).unwrap(), certificate);
+}
+
 #[test]
 fn ca_whose_key_is_lost_is_not_replaced() {
     let state = tempdir().unwrap();

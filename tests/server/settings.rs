@@ -132,3 +132,18 @@ fn bad_flag_variable_or_port_is_named() {
         assert!(message.contains(&format!("{setting} {address}: Address already in use")), "{message}");
     }
 }
+
+#[test]
+fn check_config_refuses_what_serve_would() {
+    for (variable, value, cause) in [
+        ("ARMCACHE_REDIS", "http://:hunter2@localhost", "redis: the URL must be"),
+        ("ARMCACHE_INVENTORY__EXTRA_RESOURCE_GROUPS", "a/b", "inventory: "),
+        ("ARMCACHE_UPSTREAM_CA", "absent.pem", "absent.pem: No such file"),
+    ] {
+        let mut command = harness::command(BINARY);
+        let checked = command.args(["check-config", "--upstream", NO_UPSTREAM]).env(variable, value).output().unwrap();
+        let message = String::from_utf8(checked.stderr).unwrap();
+        assert!(!checked.status.success() && message.contains(cause) && !message.contains("hunter2"), "{message}");
+        assert_eq!(start_error(|command| command.env(variable, value)), message);
+    }
+}

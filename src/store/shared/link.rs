@@ -221,7 +221,7 @@ async fn in_time<T>(command: impl Future<Output = RedisResult<T>>) -> Result<T, 
 }
 
 /// No error quotes the URL, which may hold a password.
-fn client(url: &Secret) -> Result<Client, StartError> {
+pub(super) fn client(url: &Secret) -> Result<Client, StartError> {
     let malformed = |_| {
         let form = "redis://[user][:password@]host[:port][/database], or rediss:// for TLS";
         StartError::new("redis", format!("the URL must be {form}, with its password percent-encoded"))
