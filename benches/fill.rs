@@ -17,7 +17,7 @@ use armcache::{Config, Proxy, Transport};
 use bytes::Bytes;
 use flate2::{Compression, write::GzEncoder};
 use futures_util::{StreamExt, stream};
-use harness::Caller;
+use harness::{Caller, metric};
 use http::{Request, Response};
 use http_body::Frame;
 use http_body_util::{BodyExt, Full, StreamBody};
@@ -100,21 +100,26 @@ impl Case {
         let caller = Caller::new(&proxy, &self.token).with("accept-encoding", "gzip");
         let filler = caller.with("cache-control", "no-cache");
         let fill = async {
-            let mut times = Vec::new();
+            let prepared = || metric(&proxy.render_metrics(), "prepare_duration_seconds_sum", &[]);
+            let (mut times, mut preparations) = (Vec::new(), Vec::new());
             for _ in 0..FILLS {
-                let began = Instant::now();
+                let (before, began) = (prepared(), Instant::now());
                 let reply = filler.get(&self.url).await;
                 times.push(began.elapsed());
+                preparations.push(Duration::from_secs_f64(prepared() - before));
                 assert_eq!((reply.status.as_u16(), reply.cache_status()), (200, "fwd=miss"));
             }
-            times
+            [times, preparations]
         };
-        let (mut fills, hits) = self.hits_during(&proxy, fill).await;
+        let (times, hits) = self.hits_during(&proxy, fill).await;
         assert!(caller.get(&self.url).await.is_hit(), "{} was not stored", self.name);
-        fills.sort();
+        let [fill, preparation] = times.map(|mut times| {
+            times.sort();
+            millis(times[FILLS / 2])
+        });
         let megabytes = self.pages.values().map(Bytes::len).sum::<usize>() as f64 / 1e6;
         let name = format!("{}{}", self.name, if is_wired { ", gzip in chunks" } else { "" });
-        println!("| {name} | {megabytes:.1} | {} | {} |", millis(fills[FILLS / 2]), summary(hits));
+        println!("| {name} | {megabytes:.1} | {fill} | {preparation} | {} |", summary(hits));
     }
 
     /// Another thread sets the times at which hits are due, so that a stall counts against each one that it delays.
@@ -163,13 +168,12 @@ fn summary(mut waits: Vec<Duration>) -> String {
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let wanted = std::env::args().skip(1).find(|argument| !argument.starts_with("--")).unwrap_or_default();
-    println!(
-        "| List | MB | Median fill, ms | Hits meanwhile | p99 hit, ms | Worst hit, ms |\n|---|--:|--:|--:|--:|--:|"
-    );
+    println!("| List | MB | Median fill, ms | Index and compress, ms | Hits meanwhile | p99 hit, ms | Worst hit, ms |");
+    println!("|---|--:|--:|--:|--:|--:|--:|");
     let idle = Case::record("none", 1, 1).await;
     let proxy = idle.proxy(false).await;
     let ((), hits) = idle.hits_during(&proxy, tokio::time::sleep(Duration::from_secs(1))).await;
-    println!("| {} | | | {} |", idle.name, summary(hits));
+    println!("| {} | | | | {} |", idle.name, summary(hits));
     for (name, vms, page_size) in [
         ("1,000 VMs, 1 page", 1_000, usize::MAX),
         ("1,000 VMs, 10 pages", 1_000, 100),

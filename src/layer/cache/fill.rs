@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode, header};
+use prometheus::Histogram;
 use tokio::time::Instant;
 
 use super::{Cache, Reader, flight::Flight, lifetimes::UNSETTLED};
@@ -29,6 +30,7 @@ pub(super) struct Filler {
     /// For the answers that are being read.
     pub(super) memory: Budget,
     passing_until: quick_cache::sync::Cache<Key, Instant>,
+    prepare_seconds: Histogram,
     pub(super) metrics: Arc<Metrics>,
 }
 
@@ -54,12 +56,23 @@ pub(super) struct Answered {
 
 impl Filler {
     pub(super) fn new(config: &Config, metrics: Arc<Metrics>) -> Self {
+        let seconds = metrics.histograms("prepare_duration_seconds", "Time to index and compress an answer.", &[]);
         Self {
+            prepare_seconds: seconds.with_label_values::<&str>(&[]),
             max_entry_bytes: config.cache.entry_bytes(),
             memory: Budget::new(config.cache.fill_bytes()),
             passing_until: quick_cache::sync::Cache::new(MAX_PASSING_URLS),
             metrics,
         }
+    }
+
+    /// Indexes and compresses a body, side by side. `None` if it is malformed.
+    async fn prepare(&self, route: Arc<Route>, body: Bytes) -> Option<(Document, Option<Gzip>)> {
+        let _timer = self.prepare_seconds.start_timer();
+        let (plain, bytes) = (body.clone(), body.len());
+        let gzip = offload(bytes, move || Gzip::of(&plain));
+        let (gzip, document) = tokio::join!(gzip, offload(bytes, move || Document::read(&route, &body)));
+        Some((document?, gzip))
     }
 
     pub(super) fn passes_through(&self, key: Key) -> bool {
@@ -111,7 +124,7 @@ impl Cache {
 
         let is_candidate =
             head.status == StatusCode::OK && pages.is_some() && !head.headers.contains_key(header::CONTENT_ENCODING);
-        let prepared = if is_candidate { prepare(route.clone(), body.clone()).await } else { None };
+        let prepared = if is_candidate { self.filler.prepare(route.clone(), body.clone()).await } else { None };
         let is_whole = prepared.is_some();
         let (mut document, gzip) = prepared.unwrap_or_default();
         let is_gone = is_proven && says_gone(head.status, &body);
@@ -161,12 +174,4 @@ impl Cache {
             token,
         }))
     }
-}
-
-/// Indexes and compresses a body, side by side. `None` if it is malformed.
-async fn prepare(route: Arc<Route>, body: Bytes) -> Option<(Document, Option<Gzip>)> {
-    let (plain, bytes) = (body.clone(), body.len());
-    let (gzip, document) =
-        tokio::join!(offload(bytes, move || Gzip::of(&plain)), offload(bytes, move || Document::read(&route, &body)),);
-    Some((document?, gzip))
 }
