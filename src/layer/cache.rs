@@ -130,7 +130,7 @@ impl Cache {
     fn find<'a>(&self, reader: &Reader, look: &'a Look) -> Option<Found<'a>> {
         let (source, entry) = look.latest().filter(|_| reader.is_proven)?;
         let route = &reader.call.route;
-        if entry.age(reader.call.arrived) >= entry.life.min(self.max_age(reader)) {
+        if !self.is_fresh(entry, reader) {
             return None;
         }
         let outcome = match (source, entry.status) {
@@ -141,6 +141,10 @@ impl Cache {
             _ => return None,
         };
         Some(Found { entry, outcome })
+    }
+
+    fn is_fresh(&self, entry: &Entry, reader: &Reader) -> bool {
+        entry.age(reader.call.arrived) < entry.life.min(self.max_age(reader))
     }
 
     fn max_age(&self, reader: &Reader) -> Duration {

@@ -144,9 +144,10 @@ impl Cache {
         let window = self.max_age(reader);
         let state = &look.sources[1];
         // A fresh list has had its say, and a second would say the same.
-        let is_fresh = state.entry.as_ref().is_some_and(|entry| {
-            entry.start.version == state.version && entry.age(reader.call.arrived) < entry.life.min(window)
-        });
+        let is_fresh = state
+            .entry
+            .as_ref()
+            .is_some_and(|entry| entry.start.version == state.version && self.is_fresh(entry, reader));
         if !reader.is_proven || window.is_zero() || is_fresh || !self.may_promote(list, route) {
             return None;
         }

@@ -18,9 +18,7 @@ impl Cache {
     /// Whether the reader's token is now proven. The answer to the small read goes to nobody.
     pub(super) async fn prove_cheaply(&self, reader: &Reader, look: &Look, next: &Stack) -> bool {
         let would_hit = look.latest().is_some_and(|(source, entry)| {
-            source == 0
-                && entry.body.len() >= LARGE_LIST
-                && entry.age(reader.call.arrived) < entry.life.min(self.max_age(reader))
+            source == 0 && entry.body.len() >= LARGE_LIST && self.is_fresh(entry, reader)
         });
         let Some(token) = reader.call.token.as_ref().filter(|_| would_hit) else { return false };
         // Readers with the same token wait for one attempt.
