@@ -68,6 +68,14 @@ impl Metrics {
         histograms(&self.registry, name, help, labels)
     }
 
+    pub(crate) fn counter(&self, name: &str, help: &str) -> IntCounter {
+        self.counters(name, help, &[]).with_label_values::<&str>(&[])
+    }
+
+    pub(crate) fn histogram(&self, name: &str, help: &str) -> Histogram {
+        self.histograms(name, help, &[]).with_label_values::<&str>(&[])
+    }
+
     pub(crate) fn gauges(&self, name: &str, help: &str, labels: &[&str]) -> prometheus::IntGaugeVec {
         register(&self.registry, prometheus::IntGaugeVec::new(options(name, help), labels))
     }

@@ -59,11 +59,10 @@ impl Indexes {
         let mut options = OptionsBuilder::new();
         options.shards(1).estimated_items_capacity(1024).weight_capacity(max_bytes);
         let options = options.build().expect("both capacities are set");
-        let builds = metrics.counters("inventory_index_builds_total", "Indexes built from stored lists.", &[]);
         Self {
             by_generation: Cache::with_options(options, IndexWeight, DefaultHashBuilder::default(), Default::default()),
             latest: Cache::new(MAX_LISTS),
-            builds: builds.with_label_values::<&str>(&[]),
+            builds: metrics.counter("inventory_index_builds_total", "Indexes built from stored lists."),
             bytes: metrics.gauge("inventory_index_bytes", "Bytes that the inventory's indexes hold."),
         }
     }

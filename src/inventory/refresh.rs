@@ -53,7 +53,7 @@ impl Refreshes {
         Self {
             interval: TypeId::named(SCALE_SET_VM).map_or(ttl.compute, |kind| ttl.of(kind)),
             latest: Mutex::new(Cache::new(MAX_REMEMBERED)),
-            forced: metrics.counters("inventory_refreshes_total", help, &[]).with_label_values::<&str>(&[]),
+            forced: metrics.counter("inventory_refreshes_total", help),
         }
     }
 

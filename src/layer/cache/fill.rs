@@ -56,9 +56,8 @@ pub(super) struct Answered {
 
 impl Filler {
     pub(super) fn new(config: &Config, metrics: Arc<Metrics>) -> Self {
-        let seconds = metrics.histograms("prepare_duration_seconds", "Time to index and compress an answer.", &[]);
         Self {
-            prepare_seconds: seconds.with_label_values::<&str>(&[]),
+            prepare_seconds: metrics.histogram("prepare_duration_seconds", "Time to index and compress an answer."),
             max_entry_bytes: config.cache.entry_bytes(),
             memory: Budget::new(config.cache.fill_bytes()),
             passing_until: quick_cache::sync::Cache::new(MAX_PASSING_URLS),

@@ -29,17 +29,15 @@ pub(super) struct Waiting<'a> {
 
 impl Meters {
     pub(super) fn new(metrics: &Metrics) -> Self {
-        let counter = |name, help| metrics.counters(name, help, &[]).with_label_values::<&str>(&[]);
         let throttled = metrics.counters("throttled_total", "Throttling 429s, by who made them.", &["source"]);
-        let wait_seconds = metrics.histograms("quota_wait_seconds", "Time that reads waited for quota.", &[]);
         Self {
             remaining: metrics.gauges("quota_remaining", "Calls left under a policy, as ARM last said.", &["policy"]),
             policies: RwLock::default(),
-            waits: counter("quota_waits_total", "Reads that waited for a bucket or at a gate."),
-            wait_seconds: wait_seconds.with_label_values::<&str>(&[]),
+            waits: metrics.counter("quota_waits_total", "Reads that waited for a bucket or at a gate."),
+            wait_seconds: metrics.histogram("quota_wait_seconds", "Time that reads waited for quota."),
             throttled_by_arm: throttled.with_label_values(&["arm"]),
             throttled_here: throttled.with_label_values(&["local"]),
-            retries: counter("retries_total", "Reads and polls that were sent again."),
+            retries: metrics.counter("retries_total", "Reads and polls that were sent again."),
         }
     }
 

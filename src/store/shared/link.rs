@@ -60,7 +60,6 @@ struct Session {
 impl Link {
     /// Returns once the store is in use, or has failed to answer.
     pub(super) async fn open(url: &Secret, metrics: &Metrics) -> Result<Arc<Self>, StartError> {
-        let counter = |name, help| metrics.counters(name, help, &[]).with_label_values::<&str>(&[]);
         let link = Arc::new(Self {
             client: client(url)?,
             state: Mutex::new(State {
@@ -70,8 +69,9 @@ impl Link {
                 is_reported: false,
             }),
             up: metrics.gauge("store_up", "1 while the shared store is in use, 0 while every read goes to ARM."),
-            round_trips: counter("store_round_trips_total", "Round trips to the shared store, less heartbeats."),
-            errors: counter("store_errors_total", "Failed commands, missed heartbeats and failed connections."),
+            round_trips: metrics
+                .counter("store_round_trips_total", "Round trips to the shared store, less heartbeats."),
+            errors: metrics.counter("store_errors_total", "Failed commands, missed heartbeats and failed connections."),
         });
         let (started, has_started) = oneshot::channel();
         tokio::spawn(keep_alive(Arc::downgrade(&link), started));
