@@ -10,7 +10,10 @@ spec:
       terminationGracePeriodSeconds: 135
       initContainers:
         - name: armcache
+          # A bare name would resolve to a public registry, where anyone might own it. Load the image
+          # on the nodes, or change these to REGISTRY/armcache:0.1.0 and IfNotPresent.
           image: armcache:0.1.0
+          imagePullPolicy: Never
           # Starts before the controller, which exits if it cannot fetch metadata, and stops after it.
           restartPolicy: Always
           args: [serve, --plain-http, "--listen=127.0.0.1:7788", "--admin-listen=0.0.0.0:9464"]

@@ -212,3 +212,15 @@ class Chart(unittest.TestCase):
     def test_image_has_the_version_of_the_binary(self):
         image = self.releases["least"].container["image"]
         self.assertEqual(image.split(":"), run(ARMCACHE, "--version").split())
+
+    def test_only_an_image_in_a_named_registry_is_pulled(self):
+        own = {"repository": "registry.test/armcache"}
+        for image, policy in [
+            ({}, "Never"),
+            ({"pullPolicy": "Always"}, "Never"),
+            (own, "IfNotPresent"),
+            (own | {"pullPolicy": "Always"}, "Always"),
+        ]:
+            with self.subTest(image):
+                container = Release(SECRET | {"image": image}).container
+                self.assertEqual(container["imagePullPolicy"], policy)

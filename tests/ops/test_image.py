@@ -12,6 +12,8 @@ from programs import ARMCACHE, ROOT, run
 
 DOCKERFILE = (ROOT / "Dockerfile").read_text()
 PACKAGE = tomllib.loads((ROOT / "Cargo.toml").read_text())["workspace"]["package"]
+PATCH = (ROOT / "deploy/sidecar.yaml").read_text()
+[SIDECAR] = yaml.safe_load(PATCH)["spec"]["template"]["spec"]["initContainers"]
 
 
 def in_effect(flags, variables):
@@ -51,11 +53,12 @@ class Image(unittest.TestCase):
 
 class Sidecar(unittest.TestCase):
     def test_sidecar_takes_tokens_on_loopback_only_and_is_probed_on_its_admin_port(self):
-        pod = yaml.safe_load((ROOT / "deploy/sidecar.yaml").read_text())["spec"]["template"]["spec"]
-        [sidecar] = pod["initContainers"]
-        variables = {variable["name"]: variable["value"] for variable in sidecar["env"]}
-        config = in_effect(sidecar["args"][1:], variables)
+        variables = {variable["name"]: variable["value"] for variable in SIDECAR["env"]}
+        config = in_effect(SIDECAR["args"][1:], variables)
         self.assertRegex(config["listen"], r"^127\.0\.0\.1:")
         for probe in ("startupProbe", "livenessProbe"):
-            self.assertEqual(config["admin_listen"], f"0.0.0.0:{sidecar[probe]['httpGet']['port']}")
-        self.assertEqual(run(ARMCACHE, "--version").split(), sidecar["image"].split(":"))
+            self.assertEqual(config["admin_listen"], f"0.0.0.0:{SIDECAR[probe]['httpGet']['port']}")
+        self.assertEqual(run(ARMCACHE, "--version").split(), SIDECAR["image"].split(":"))
+
+    def test_bare_image_name_is_never_pulled(self):
+        self.assertEqual(SIDECAR["imagePullPolicy"], "Never")

@@ -1,5 +1,6 @@
 image:
-  # Build the Dockerfile, and name the repository that you pushed it to.
+  # Build the Dockerfile, and name the repository that you pushed it to, as REGISTRY/armcache.
+  # A name with no "/" is never pulled, whatever pullPolicy says: it must be on the node.
   repository: armcache
   # Defaults to the chart's appVersion.
   tag: ""

@@ -79,7 +79,8 @@ spec:
       containers:
         - name: armcache
           image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- /* A bare name would resolve to a public registry, where anyone might own it. */}}
+          imagePullPolicy: {{ contains "/" .Values.image.repository | ternary .Values.image.pullPolicy "Never" }}
           args: [serve, --config=/etc/armcache/config.toml]
           {{- $env := .Values.extraEnv | default list }}
           {{- range $name, $secret := dict "ARMCACHE_REDIS" .Values.redis "ARMCACHE_ADMIN_TOKEN" .Values.adminToken }}
