@@ -2,7 +2,10 @@
 #
 #   kubectl -n kube-system patch deployment cloud-controller-manager --patch-file deploy/sidecar.yaml
 #
-# Then point the controller at http://127.0.0.1:7788; see `armcache connect cloud-provider-azure`.
+# Then give the controller the settings that this prints. Outside the public cloud, add --cloud to it
+# and to `args`.
+#
+#   armcache connect cloud-provider-azure --plain-http --listen 127.0.0.1:7788
 spec:
   template:
     spec:

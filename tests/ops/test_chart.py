@@ -1,6 +1,9 @@
 """Lints and renders the chart, and gives the binary what a pod would get."""
 
 import json
+import re
+import shlex
+import shutil
 import tempfile
 import tomllib
 import unittest
@@ -75,11 +78,11 @@ REFUSALS = [
 ]
 
 
-def helm(*arguments, values):
+def helm(*arguments, values, chart=CHART):
     with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
         json.dump(values, file)
         file.flush()
-        return run("helm", *arguments, CHART, "--kube-version=1.30.0", f"--values={file.name}")
+        return run("helm", *arguments, chart, "--kube-version=1.30.0", f"--values={file.name}")
 
 
 class Release:
@@ -120,6 +123,23 @@ class Release:
             *["-addext", "subjectAltName=" + ",".join(f"DNS:{name}" for name in names)],
             *["-keyout", files["tls.key"], "-out", files["tls.crt"]],
         )
+
+
+def notes(values):
+    """What `helm install` prints. Without a cluster, Helm renders it only as part of an object."""
+    with tempfile.TemporaryDirectory() as folder:
+        chart = shutil.copytree(CHART, Path(folder) / "chart")
+        wrapper = 'notes: {{ include (print .Template.BasePath "/NOTES.txt") . | toJson }}'
+        (chart / "templates/wrapper.yaml").write_text(wrapper)
+        flags = ["--namespace=kube-system", "--show-only=templates/wrapper.yaml"]
+        return yaml.safe_load(helm("template", "arm", *flags, values=values, chart=chart))["notes"]
+
+
+def recipes(values):
+    """What each `armcache connect` in the notes prints for the controller manager."""
+    commands = re.findall("armcache connect CLIENT(.*)", notes(values))
+    connect = [ARMCACHE, "connect", "cloud-provider-azure"]
+    return [run(*connect, *shlex.split(flags), env={}) for flags in commands]
 
 
 def selects(selector, labels):
@@ -224,3 +244,21 @@ class Chart(unittest.TestCase):
             with self.subTest(image):
                 container = Release(SECRET | {"image": image}).container
                 self.assertEqual(container["imagePullPolicy"], policy)
+
+    def test_notes_connect_clients_to_the_release_with_its_ca(self):
+        for values, endpoint in [
+            ({}, "https://arm-armcache.kube-system.svc:443"),
+            ({"service": {"clusterIP": "fd00::20", "port": 8443}}, "https://[fd00::20]:8443"),
+            ({"config": {"public_url": "https://arm.test:444"}}, "https://arm.test:444"),
+        ]:
+            with self.subTest(endpoint):
+                [recipe] = recipes(SECRET | values)
+                self.assertIn(f'"resourceManagerEndpoint": "{endpoint}/"', recipe)
+                self.assertIn(f"--from-file=ca.pem='{ROOT}/ca.pem'", recipe)
+        self.assertIn("kubectl get secret given --namespace kube-system", notes(SECRET))
+
+    def test_notes_connect_same_name_clients_to_the_connect_port(self):
+        own_name, same_name = recipes(VALUE_SETS["same name"] | {"ports": {"connect": 3129}})
+        self.assertIn('"tokenAudience": "https://management.chinacloudapi.cn/"', own_name)
+        self.assertRegex(same_name, r'HTTPS_PROXY\s+value: "http://10.0.0.20:3129"')
+        self.assertIn(f"--from-file=ca.pem='{ROOT}/ca.pem'", same_name)

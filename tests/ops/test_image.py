@@ -62,3 +62,10 @@ class Sidecar(unittest.TestCase):
 
     def test_bare_image_name_is_never_pulled(self):
         self.assertEqual(SIDECAR["imagePullPolicy"], "Never")
+
+    def test_connect_command_leads_to_the_sidecar(self):
+        listen = in_effect(SIDECAR["args"][1:], {})["listen"]
+        command = re.search("armcache (connect .*)", PATCH)[1].split()
+        recipe = run(ARMCACHE, *command, env={})
+        self.assertIn(f'"resourceManagerEndpoint": "http://{listen}/"', recipe)
+        self.assertNotIn("ca.pem", recipe)
