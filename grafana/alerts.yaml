@@ -87,9 +87,11 @@ groups:
         annotations:
           summary: More than 5% of requests get an error from the proxy itself.
 
-      # Half-way between what the cache may cost and the chart's memory limit.
+      # At least 64 MiB short of the chart's memory limit, which grows with inventory indexes past 64 MiB.
       - alert: ArmcacheMemoryHigh
-        expr: process_resident_memory_bytes > 1.5 * armcache_cache_capacity_bytes + 64 * 2^20
+        expr: |
+          process_resident_memory_bytes
+          > 1.5 * armcache_cache_capacity_bytes + clamp_min(armcache_inventory_index_bytes, 64 * 2^20)
         for: 10m
         labels: {severity: warning}
         annotations:

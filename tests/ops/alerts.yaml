@@ -163,13 +163,18 @@ tests:
             exp_annotations:
               summary: More than 5% of requests get an error from the proxy itself.
 
-  - name: memory is judged by each replica's own cap
+  - name: memory is judged by each replica's own cap and indexes
     interval: 1m
     input_series:
       - {series: 'armcache_cache_capacity_bytes{job="armcache", instance="a"}', values: 100e6x20}
       - {series: 'process_resident_memory_bytes{job="armcache", instance="a"}', values: 300e6x20}
       - {series: 'armcache_cache_capacity_bytes{job="armcache", instance="b"}', values: 500e6x20}
       - {series: 'process_resident_memory_bytes{job="armcache", instance="b"}', values: 700e6x20}
+      - {series: 'armcache_cache_capacity_bytes{job="armcache", instance="c"}', values: 100e6x20}
+      - {series: 'process_resident_memory_bytes{job="armcache", instance="c"}', values: 300e6x20}
+      - {series: 'armcache_inventory_index_bytes{job="armcache", instance="a"}', values: 0x20}
+      - {series: 'armcache_inventory_index_bytes{job="armcache", instance="b"}', values: 0x20}
+      - {series: 'armcache_inventory_index_bytes{job="armcache", instance="c"}', values: 200e6x20}
     alert_rule_test:
       - alertname: ArmcacheMemoryHigh
         eval_time: 15m

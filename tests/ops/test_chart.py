@@ -20,7 +20,7 @@ SECRETS = {("store", "url"): "redis://:password@127.0.0.1:6379", ("admin", "toke
 
 VALUE_SETS = {
     "least": SECRET,
-    "shadow": SECRET | {"config": {"shadow": True}},
+    "shadow": SECRET | {"config": {"shadow": True, "inventory": None}},
     "replicas": ISSUER
     | REDIS
     | {
@@ -72,6 +72,8 @@ REFUSALS = [
     (SECRET | {"config": {"cache": {"max_size": "lots"}}}, "config.cache.max_size"),
     (SECRET | {"config": {"limits": {"drain_timeout": "3 weeks"}}}, "drain_timeout"),
     (SECRET | {"resources": {"limits": {"memory": "512Mi"}}}, "needs at least 896Mi"),
+    (SECRET | {"resources": {"limits": {"memory": "900m"}}}, "knows no unit"),
+    (SECRET | {"config": {"inventory": {"max_size": "lots"}}}, "config.inventory.max_size"),
     (SECRET | {"extraEnv": [{"name": "ARMCACHE_REDIS", "value": "x"}]}, "belongs in config"),
     (SECRET | {"ports": {"admin": 8443}}, "each must differ"),
     (SECRET | {"replicaCount": 2}, "replicaCount"),
@@ -205,6 +207,26 @@ class Chart(unittest.TestCase):
             release = self.releases[name]
             self.assertEqual(release.pod["terminationGracePeriodSeconds"], seconds)
             self.assertEqual(release.container["resources"]["limits"], {"memory": memory})
+
+    def test_memory_grows_with_an_inventory_above_its_default(self):
+        default = self.releases["least"].check_config()["inventory"]["max_size"]
+        for size, memory in [
+            (default, "896Mi"),
+            ("1MiB", "896Mi"),
+            ("65 MiB", "897Mi"),
+            (".5gib", "1344Mi"),
+            (2**30, "1856Mi"),
+        ]:
+            with self.subTest(size):
+                release = Release(SECRET | {"config": {"inventory": {"max_size": size}}})
+                release.check_config()
+                for kind in ("limits", "requests"):
+                    self.assertEqual(release.container["resources"][kind]["memory"], memory)
+
+    def test_given_memory_limit_need_not_cover_a_larger_inventory(self):
+        given = {"limits": {"memory": "896Mi"}}
+        values = SECRET | {"resources": given, "config": {"inventory": {"max_size": "1GiB"}}}
+        self.assertEqual(Release(values).container["resources"]["limits"], given["limits"])
 
     def test_pod_can_start_before_its_node_is_initialised(self):
         pod = self.releases["least"].pod

@@ -71,7 +71,8 @@ podDisruptionBudget:
 # How long a pod goes on serving after it was told to stop, while the Service forgets it.
 preStopSeconds: 5
 
-# Unless given, the memory limit and request are 1.5 times cache.max_size plus 128 MiB. A lower limit is refused.
+# Unless given, the memory limit and request follow config.cache.max_size and config.inventory.max_size:
+# see Memory in docs/deployment.md.
 resources:
   requests:
     cpu: 100m

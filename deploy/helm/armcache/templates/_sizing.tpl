@@ -2,7 +2,7 @@
 {{- define "armcache.amount" -}}
 {{- $place := index . 0 }}{{ $amount := index . 1 }}{{ $units := index . 2 -}}
 {{- $text := kindIs "string" $amount | ternary $amount (toString (int64 $amount)) -}}
-{{- $term := "[0-9]+(\\.[0-9]+)? *[A-Za-z]*" -}}
+{{- $term := "([0-9]+\\.?[0-9]*|\\.[0-9]+) *[A-Za-z]*" -}}
 {{- if not (regexMatch (printf "^( *%s)+ *$" $term) $text) -}}
   {{- fail (printf "%s: %q is not a number with a unit" $place $text) -}}
 {{- end -}}
@@ -21,6 +21,13 @@
 {{- define "armcache.bytes" -}}
 {{- $units := dict "" 1 "B" 1 "k" 1e3 "kB" 1e3 "KB" 1e3 "M" 1e6 "MB" 1e6 "G" 1e9 "GB" 1e9 -}}
 {{- $_ := merge $units (dict "Ki" 1024 "KiB" 1024 "Mi" 1048576 "MiB" 1048576 "Gi" 1073741824 "GiB" 1073741824) -}}
+{{- /* The binary takes a unit in any case. Kubernetes does not: its "m" is a thousandth. */ -}}
+{{- if hasPrefix "config." (first .) -}}
+  {{- $unit := regexFind "[A-Za-z]*$" (last . | toString | trim) -}}
+  {{- range $known, $bytes := deepCopy $units -}}
+    {{- if eq (lower $known) (lower $unit) }}{{ $_ := set $units $unit $bytes }}{{ end -}}
+  {{- end -}}
+{{- end -}}
 {{- include "armcache.amount" (append . $units) -}}
 {{- end -}}
 
@@ -32,11 +39,14 @@
 
 {{- define "armcache.resources" -}}
 {{- $cache := include "armcache.bytes" (list "config.cache.max_size" .Values.config.cache.max_size) -}}
-{{- $mebibytes := divf $cache 1048576 | mulf 1.5 | ceil | add 128 -}}
+{{- $inventory := include "armcache.bytes" (list "config.inventory.max_size" ((.Values.config.inventory).max_size | default 0)) -}}
+{{- /* The least has room for the inventory's default of 64 MiB. Only callers of its API fill it, so more is not required. */ -}}
+{{- $least := divf $cache 1048576 | mulf 1.5 | ceil | add 128 -}}
+{{- $mebibytes := sub (divf $inventory 1048576 | ceil) 64 | max 0 | add $least -}}
 {{- $resources := merge (deepCopy (.Values.resources | default dict)) (dict "limits" (dict "memory" (printf "%dMi" $mebibytes))) -}}
 {{- $limit := $resources.limits.memory -}}
-{{- if lt (include "armcache.bytes" (list "resources.limits.memory" $limit) | int64) (mul $mebibytes 1048576) -}}
-  {{- fail (printf "resources.limits.memory: config.cache.max_size needs at least %dMi" $mebibytes) -}}
+{{- if lt (include "armcache.bytes" (list "resources.limits.memory" $limit) | int64) (mul $least 1048576) -}}
+  {{- fail (printf "resources.limits.memory: config.cache.max_size needs at least %dMi" $least) -}}
 {{- end -}}
 {{- merge $resources (dict "requests" (dict "memory" $limit)) | toYaml -}}
 {{- end -}}
