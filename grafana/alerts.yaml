@@ -1,29 +1,37 @@
+# A release is the targets that share job, namespace and service. The Prometheus operator sets the last two.
 groups:
   - name: armcache
     rules:
+      # No release answers, or one of several does not. A release whose targets are gone is remembered for an hour.
       - alert: ArmcacheDown
-        expr: absent(up{job="armcache"} == 1)
+        expr: |
+          absent(up{job="armcache"} == 1)
+          or (
+            group by (job, namespace, service) (max_over_time(up{job="armcache"}[1h]))
+            unless on (job, namespace, service) up{job="armcache"} == 1
+            and on () count(group by (job, namespace, service) (max_over_time(up{job="armcache"}[1h]))) > 1
+          )
         for: 3m
         labels: {severity: critical}
         annotations:
           summary: No replica answers, so its clients cannot reach ARM.
 
       - alert: ArmcacheReplicaDown
-        expr: up{job="armcache"} == 0 and on (job) up{job="armcache"} == 1
+        expr: up{job="armcache"} == 0 and on (job, namespace, service) up{job="armcache"} == 1
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} does not answer."
 
       - alert: ArmcacheStoreDown
-        expr: armcache_store_up == 0 unless on (job) armcache_store_up == 1
+        expr: armcache_store_up == 0 unless on (job, namespace, service) armcache_store_up == 1
         for: 2m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} has no shared store, and sends every read to ARM."
 
       - alert: ArmcacheReplicaCutOff
-        expr: armcache_store_up == 0 and on (job) armcache_store_up == 1
+        expr: armcache_store_up == 0 and on (job, namespace, service) armcache_store_up == 1
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -37,14 +45,14 @@ groups:
           summary: "{{ $labels.instance }} keeps losing the store, and with it the cache."
 
       - alert: ArmcacheThrottledByArm
-        expr: sum by (job) (rate(armcache_throttled_total{source="arm"}[5m])) > 0
+        expr: sum by (job, namespace, service) (rate(armcache_throttled_total{source="arm"}[5m])) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: ARM keeps throttling. Look for writes, or for callers that spend the quota without the proxy.
 
       - alert: ArmcacheRefusingReads
-        expr: sum by (job) (rate(armcache_throttled_total{source="local"}[2m])) > 0
+        expr: sum by (job, namespace, service) (rate(armcache_throttled_total{source="local"}[2m])) > 0
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -53,7 +61,7 @@ groups:
       # The gauge keeps ARM's last word, so one that has stopped moving says nothing of the present.
       - alert: ArmcacheQuotaLow
         expr: |
-          min by (job, policy) (
+          min by (job, namespace, service, policy) (
             armcache_quota_remaining / max_over_time(armcache_quota_remaining[1d])
             and changes(armcache_quota_remaining[5m]) > 0
           ) < 0.2
@@ -63,7 +71,8 @@ groups:
           summary: "Less than a fifth of {{ $labels.policy }} is left."
 
       - alert: ArmcacheSlowQuotaWaits
-        expr: histogram_quantile(0.9, sum by (job, le) (rate(armcache_quota_wait_seconds_bucket[5m]))) > 5
+        expr: |
+          histogram_quantile(0.9, sum by (job, namespace, service, le) (rate(armcache_quota_wait_seconds_bucket[5m]))) > 5
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -71,8 +80,8 @@ groups:
 
       - alert: ArmcacheUpstreamFailing
         expr: |
-          sum by (job) (rate(armcache_upstream_requests_total{status=~"5..|error|timeout"}[5m]))
-          / sum by (job) (rate(armcache_upstream_requests_total[5m])) > 0.1
+          sum by (job, namespace, service) (rate(armcache_upstream_requests_total{status=~"5..|error|timeout"}[5m]))
+          / sum by (job, namespace, service) (rate(armcache_upstream_requests_total[5m])) > 0.1
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -80,8 +89,8 @@ groups:
 
       - alert: ArmcacheErrors
         expr: |
-          sum by (job) (rate(armcache_requests_total{outcome="error"}[5m]))
-          / sum by (job) (rate(armcache_requests_total[5m])) > 0.05
+          sum by (job, namespace, service) (rate(armcache_requests_total{outcome="error"}[5m]))
+          / sum by (job, namespace, service) (rate(armcache_requests_total[5m])) > 0.05
         for: 10m
         labels: {severity: critical}
         annotations:

@@ -182,3 +182,96 @@ tests:
           - exp_labels: {job: armcache, instance: a, severity: warning}
             exp_annotations:
               summary: a holds more memory than cache.max_size explains.
+
+  - name: a healthy release does not hide another's outage
+    interval: 1m
+    input_series:
+      - {series: 'up{job="armcache", namespace="one", service="arm", instance="a"}', values: 0x30}
+      - {series: 'up{job="armcache", namespace="one", service="other", instance="b"}', values: 1x20 0x10}
+      - {series: 'up{job="armcache", namespace="two", service="arm", instance="c"}', values: 1x20 0x10}
+    alert_rule_test:
+      - alertname: ArmcacheDown
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {job: armcache, namespace: one, service: arm, severity: critical}
+            exp_annotations:
+              summary: No replica answers, so its clients cannot reach ARM.
+      - {alertname: ArmcacheReplicaDown, eval_time: 15m, exp_alerts: []}
+      - alertname: ArmcacheDown
+        eval_time: 28m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No replica answers, so its clients cannot reach ARM.
+          - exp_labels: {job: armcache, namespace: one, service: arm, severity: critical}
+            exp_annotations:
+              summary: No replica answers, so its clients cannot reach ARM.
+          - exp_labels: {job: armcache, namespace: one, service: other, severity: critical}
+            exp_annotations:
+              summary: No replica answers, so its clients cannot reach ARM.
+          - exp_labels: {job: armcache, namespace: two, service: arm, severity: critical}
+            exp_annotations:
+              summary: No replica answers, so its clients cannot reach ARM.
+
+  - name: a release whose targets are gone is missed for an hour
+    interval: 1m
+    input_series:
+      - {series: 'up{job="armcache", namespace="one", service="arm", instance="a"}', values: 1x5 stale}
+      - {series: 'up{job="armcache", namespace="two", service="arm", instance="b"}', values: 1x80}
+    alert_rule_test:
+      - {alertname: ArmcacheDown, eval_time: 7m, exp_alerts: []}
+      - alertname: ArmcacheDown
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {job: armcache, namespace: one, service: arm, severity: critical}
+            exp_annotations:
+              summary: No replica answers, so its clients cannot reach ARM.
+      - {alertname: ArmcacheDown, eval_time: 70m, exp_alerts: []}
+
+  - name: the outage of an only release is one alert
+    interval: 1m
+    input_series:
+      - {series: 'up{job="armcache", namespace="one", service="arm", instance="a"}', values: 0x20}
+    alert_rule_test:
+      - alertname: ArmcacheDown
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No replica answers, so its clients cannot reach ARM.
+
+  - name: another release's store does not make a replica cut off
+    interval: 1m
+    input_series:
+      - {series: 'armcache_store_up{job="armcache", namespace="one", service="arm", instance="a"}', values: 0x20}
+      - {series: 'armcache_store_up{job="armcache", namespace="one", service="other", instance="b"}', values: 1x20}
+      - {series: 'armcache_store_up{job="armcache", namespace="two", service="arm", instance="c"}', values: 1x20}
+    alert_rule_test:
+      - alertname: ArmcacheStoreDown
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {job: armcache, namespace: one, service: arm, instance: a, severity: warning}
+            exp_annotations:
+              summary: a has no shared store, and sends every read to ARM.
+      - {alertname: ArmcacheReplicaCutOff, eval_time: 10m, exp_alerts: []}
+
+  - name: a busy release does not dilute another's failures
+    interval: 1m
+    input_series:
+      - {series: 'armcache_requests_total{job="armcache", namespace="one", service="arm", instance="a", outcome="error"}', values: 0+10x20}
+      - {series: 'armcache_requests_total{job="armcache", namespace="two", service="arm", instance="b", outcome="hit"}', values: 0+1000x20}
+      - {series: 'armcache_upstream_requests_total{job="armcache", namespace="one", service="arm", instance="a", status="503"}', values: 0+10x20}
+      - {series: 'armcache_upstream_requests_total{job="armcache", namespace="two", service="arm", instance="b", status="200"}', values: 0+1000x20}
+    alert_rule_test:
+      - alertname: ArmcacheErrors
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {job: armcache, namespace: one, service: arm, severity: critical}
+            exp_annotations:
+              summary: More than 5% of requests get an error from the proxy itself.
+      - alertname: ArmcacheUpstreamFailing
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {job: armcache, namespace: one, service: arm, severity: warning}
+            exp_annotations:
+              summary: More than a tenth of the calls to ARM fail.
