@@ -24,7 +24,7 @@ impl Stamp {
         Self::of(&["subscription", subscription])
     }
 
-    /// `None` stands for the lists that span all groups.
+    /// Only a purge moves it. `None` stands for the lists that span all groups.
     pub(crate) fn group(subscription: &str, group: Option<&str>) -> Self {
         Self::of(&["group", subscription, group.unwrap_or_default()])
     }

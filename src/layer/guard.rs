@@ -14,7 +14,7 @@ use crate::{
     outcome::Outcome,
     store::{
         Key, Store,
-        tombstones::{Passing, Tombstones},
+        tombstones::{TombstoneState, Tombstones},
     },
 };
 
@@ -110,7 +110,7 @@ impl Guard {
     async fn is_scale_set_deleting(&self, principal: Principal, call: &Call, next: &Stack) -> bool {
         let is_update = [Method::PUT, Method::PATCH].contains(&call.method) && call.route.is(SCALE_SET);
         let Some(owner) = call.route.own_mortal().filter(|_| is_update) else { return false };
-        if self.tombstones.state(principal, owner) != Some(Passing::Deleting)
+        if self.tombstones.state(principal, owner) != Some(TombstoneState::Deleting)
             && !self.store.is_noted_deleting(Key(principal, owner.id)).await
         {
             return false;
@@ -123,7 +123,7 @@ impl Guard {
         let Ok(reply) = next.run(check).await else { return false };
         reply.response.status() == StatusCode::OK
             && reply.served.is_some()
-            && self.tombstones.state(principal, owner) == Some(Passing::Deleting)
+            && self.tombstones.state(principal, owner) == Some(TombstoneState::Deleting)
     }
 }
 

@@ -1,11 +1,11 @@
 //! The store that replicas share, on Valkey or Redis.
 
 mod codec;
+mod connection;
 mod copies;
 mod entries;
 mod etags;
 mod lease;
-mod link;
 mod names;
 mod script;
 
@@ -16,11 +16,11 @@ use redis::{FromRedisValue, ScriptInvocation};
 use tokio::sync::Semaphore;
 
 use self::{
+    connection::Connection,
     copies::Copies,
     entries::{CARRIERS, blind_look},
     etags::RecentEtags,
     lease::{Referrals, without_lease},
-    link::Link,
     script::millis,
 };
 use super::{
@@ -42,7 +42,7 @@ pub(crate) struct SharedStore(Arc<Replica>);
 
 /// This process's side of the store.
 struct Replica {
-    link: Arc<Link>,
+    link: Arc<Connection>,
     copies: Copies,
     carriers: Semaphore,
     etags: RecentEtags,
@@ -55,13 +55,13 @@ struct Replica {
 
 impl SharedStore {
     pub(crate) fn check_url(url: &Secret) -> Result<(), StartError> {
-        link::client(url).map(drop)
+        connection::client(url).map(drop)
     }
 
     /// Fails only for a malformed URL. A store that is down is tried again in the background.
     pub(crate) async fn open(url: &Secret, config: &Config, metrics: &Metrics) -> Result<Self, StartError> {
         Ok(Self(Arc::new(Replica {
-            link: Link::open(url, metrics).await?,
+            link: Connection::open(url, metrics).await?,
             copies: Copies::new(config.cache.store_bytes()),
             carriers: Semaphore::new(CARRIERS),
             etags: RecentEtags::new(),

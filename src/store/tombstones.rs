@@ -1,8 +1,9 @@
 //! Which VMs and scale sets each principal has seen go.
 //!
-//! A tombstone never answers by itself. It only allows ARM's own 404 to be stored, so losing
-//! one costs calls and nothing else, and each replica keeps its own. It learns from the answers
-//! that other replicas fetched as it does from its own.
+//! A tombstone lets ARM's own 404 be stored, makes the inventory call a node `gone`, and makes the
+//! guard check a write to a scale set. Losing one costs calls, turns `gone` into a 404, and leaves
+//! that write for ARM to refuse. Each replica keeps its own, and learns from the answers that other
+//! replicas fetched as it does from its own.
 
 use std::time::Duration;
 
@@ -43,7 +44,7 @@ struct Collection {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Tombstone {
-    pub(crate) state: Passing,
+    pub(crate) state: TombstoneState,
     /// The last sighting, if there was one.
     pub(crate) last_seen: Option<Sighting>,
     first_noted: Instant,
@@ -54,12 +55,12 @@ pub(crate) struct Tombstone {
 pub(crate) struct Epitaph {
     /// The position among the route's owners.
     owner: usize,
-    state: Passing,
+    state: TombstoneState,
     age: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Passing {
+pub(crate) enum TombstoneState {
     /// ARM said so, or accepted a delete.
     Deleting,
     Gone,
@@ -81,7 +82,7 @@ impl Collection {
     }
 
     /// Whether this changes the resource's state.
-    fn bury(&mut self, id: Digest, state: Passing, seen: Option<Sighting>) -> bool {
+    fn bury(&mut self, id: Digest, state: TombstoneState, seen: Option<Sighting>) -> bool {
         let last_seen = seen.or(self.alive.remove(&id).map(|(sighting, _)| sighting));
         let before = self.buried.remove(&id);
         let changed = before.as_ref().is_none_or(|before| before.state != state);
@@ -152,7 +153,7 @@ impl Tombstones {
                     continue;
                 }
                 if sighting.is_deleting {
-                    collection.bury(sighting.digest, Passing::Deleting, Some(sighting));
+                    collection.bury(sighting.digest, TombstoneState::Deleting, Some(sighting));
                 } else {
                     collection.buried.remove(&sighting.digest);
                     collection.alive.insert(sighting.digest, (sighting, as_of));
@@ -164,8 +165,11 @@ impl Tombstones {
             let known = collection.alive.keys().chain(collection.buried.keys());
             let absent: Vec<_> =
                 known.filter(|id| !shown.contains(id) && !collection.knows_better(**id, as_of)).copied().collect();
-            let mut vanish =
-                |id| collection.bury(id, Passing::Gone, None).then(|| collection.buried.get(&id)?.last_seen.clone())?;
+            let mut vanish = |id| {
+                collection
+                    .bury(id, TombstoneState::Gone, None)
+                    .then(|| collection.buried.get(&id)?.last_seen.clone())?
+            };
             absent.into_iter().filter_map(&mut vanish).collect()
         })
     }
@@ -174,7 +178,7 @@ impl Tombstones {
     pub(crate) fn missed(&self, principal: Principal, owner: Owner) -> bool {
         self.update(Key(principal, owner.collection), |collection| {
             let is_known = collection.alive.contains_key(&owner.id) || collection.buried.contains_key(&owner.id);
-            is_known && collection.bury(owner.id, Passing::Gone, None)
+            is_known && collection.bury(owner.id, TombstoneState::Gone, None)
         })
     }
 
@@ -183,7 +187,7 @@ impl Tombstones {
         self.update(collection, |collection| {
             for id in ids {
                 if !collection.buried.contains_key(&id) {
-                    collection.bury(id, Passing::Deleting, None);
+                    collection.bury(id, TombstoneState::Deleting, None);
                 }
             }
         });
@@ -194,7 +198,7 @@ impl Tombstones {
         self.update(Key(principal, owner.collection), |collection| collection.buried.remove(&owner.id));
     }
 
-    pub(crate) fn state(&self, principal: Principal, owner: Owner) -> Option<Passing> {
+    pub(crate) fn state(&self, principal: Principal, owner: Owner) -> Option<TombstoneState> {
         let collections = self.collections.lock();
         let tombstone = collections.get(&Key(principal, owner.collection))?.buried.get(&owner.id)?;
         self.is_live(tombstone).then_some(tombstone.state)
@@ -220,7 +224,7 @@ impl Tombstones {
         for Epitaph { owner, state, age } in epitaphs {
             let (Some(owner), Some(first_noted)) = (owners.get(*owner), as_of.checked_sub(*age)) else { continue };
             self.update(Key(principal, owner.collection), |collection| {
-                let is_gone = collection.buried.get(&owner.id).is_some_and(|own| own.state == Passing::Gone);
+                let is_gone = collection.buried.get(&owner.id).is_some_and(|own| own.state == TombstoneState::Gone);
                 if !is_gone && !collection.knows_better(owner.id, as_of) {
                     collection.bury(owner.id, *state, None);
                     collection

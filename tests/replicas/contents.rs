@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::fleet::{Fleet, url, with_healthy_fleet};
 
-/// Leaves entries, stamps, a ledger, a miss run and a guard record in the store.
+/// Leaves entries, stamps, the order of answers, a miss run and a guard record in the store.
 async fn populate(fleet: &Fleet) {
     let pool = fleet.arm.group().add_scale_set(ScaleSet::uniform("pool", 20));
     let set = url(&fleet.arm.group().add_availability_set("set"));
@@ -105,8 +105,8 @@ async fn evicted_stamps_do_not_revive_an_entry() {
 #[ignore = "needs redis-server"]
 async fn older_list_never_answers_after_a_newer_member_whatever_is_evicted() {
     with_healthy_fleet(async |fleet| {
-        for loses_ledger in [false, true] {
-            let id = fleet.arm.group().add_public_ip(&format!("ip-{loses_ledger}"));
+        for loses_answers in [false, true] {
+            let id = fleet.arm.group().add_public_ip(&format!("ip-{loses_answers}"));
             let list = url(&fleet.arm.group().network("publicIPAddresses"));
             fleet.callers[0].with("cache-control", "no-cache").get(&list).await;
             assert!(fleet.callers[2].get(&url(&id)).await.is_hit());
@@ -114,7 +114,7 @@ async fn older_list_never_answers_after_a_newer_member_whatever_is_evicted() {
             fleet.arm.touch(&id);
             let newer = fleet.callers[1].with("cache-control", "no-cache").get(&url(&id)).await;
             evicted = fleet.store.keys("entry").into_iter().filter(|key| !evicted.contains(key)).collect();
-            evicted.extend(fleet.store.keys("ledger").into_iter().filter(|_| loses_ledger));
+            evicted.extend(fleet.store.keys("answers").into_iter().filter(|_| loses_answers));
             fleet.store.query::<()>(cmd("DEL").arg(evicted));
             assert_eq!(fleet.callers[2].get(&url(&id)).await.body, newer.body);
         }

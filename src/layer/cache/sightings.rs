@@ -18,7 +18,7 @@ use crate::{
     },
     metrics::Cause,
     offload::offload,
-    store::tombstones::{Passing, Tombstones},
+    store::tombstones::{TombstoneState, Tombstones},
 };
 
 /// Noting a sighting takes about as long as parsing this many bytes.
@@ -92,7 +92,7 @@ fn implied(
             }
         }
     } else if let Some((set, id)) = scale_set_of(route).filter(|(set, _)| set.id != route.id)
-        && tombstones.state(principal, set) != Some(Passing::Deleting)
+        && tombstones.state(principal, set) != Some(TombstoneState::Deleting)
     {
         // An answer from under a scale set shows that the set exists.
         let sighting = Sighting { digest: set.id, id: id.into(), computer_name: None, is_deleting: false };

@@ -15,8 +15,8 @@ use crate::{
     store::{Start, Ticket, Version, entry::Entry, tombstones::Epitaph},
 };
 
-/// Changes with the layout, or with the meaning of any field.
-const FORMAT: u8 = 1;
+/// Changes with the layout, with the meaning of any field, or with the keys that an entry is judged by.
+const FORMAT: u8 = 2;
 
 #[derive(Serialize, Deserialize)]
 struct Head {

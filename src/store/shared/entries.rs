@@ -19,7 +19,7 @@ use crate::{
     store::{
         Key, Look, SETTLING, SourceState, Start, Ticket,
         entry::Entry,
-        tombstones::{Epitaph, Passing},
+        tombstones::{Epitaph, TombstoneState},
     },
 };
 
@@ -53,7 +53,7 @@ impl Replica {
         let sources = &route.read()?.sources;
         let resource = Key(principal, route.id);
         let mut call = script::call(&script::LOOK);
-        call.key(names::ledger(principal)).key(names::guard_record(resource));
+        call.key(names::answers(principal)).key(names::guard_record(resource));
         let carrier = self.carriers.try_acquire();
         call.arg(if carrier.is_ok() { LARGEST_VALUE } else { SMALL_VALUE }).arg(route.id.to_string());
         call.arg(if route.is_resource() { micros(max_age) } else { 0 }).arg(millis(RECORD_LIFE));
@@ -110,7 +110,7 @@ impl Replica {
 
     pub(super) async fn begin(&self, principal: Principal, route: &Route) -> Start {
         let mut call = script::call(&script::BEGIN);
-        call.key(names::ledger(principal)).key(names::stamps(&route.stamps));
+        call.key(names::answers(principal)).key(names::stamps(&route.stamps));
         let (ticket, version, follows_write) = match self.link.run::<(u64, String, u64)>(&call).await {
             Some((ticket, version, since)) => (Ticket(ticket), parse_version(&version), since < micros(SETTLING)),
             None => (NO_TICKET, unknown_version(), false),
@@ -124,7 +124,7 @@ impl Replica {
         self.share_deletions(principal, &route).await;
         let name = names::entry(self.upstream, key);
         let mut call = script::call(&script::FINISH);
-        call.key(names::ledger(principal)).key(&name).key(names::stamps(&route.stamps)).arg(key.1.to_string());
+        call.key(names::answers(principal)).key(&name).key(names::stamps(&route.stamps)).arg(key.1.to_string());
         let entry = entry.filter(|entry| entry.start.ticket != NO_TICKET && entry.is_of_use(Instant::now()));
         if let Some(entry) = entry.clone() {
             let owners = if entry.status == StatusCode::OK { &[][..] } else { &route.owners };
@@ -155,7 +155,7 @@ impl Replica {
         }
         let own = route.own_mortal();
         let tombstones = self.tombstones.within(Key(principal, own.map_or(route.id, |own| own.collection)));
-        let deleting = tombstones.into_iter().filter(|tombstone| tombstone.state == Passing::Deleting);
+        let deleting = tombstones.into_iter().filter(|tombstone| tombstone.state == TombstoneState::Deleting);
         let ids = deleting.filter_map(|tombstone| Some(tombstone.last_seen?.digest));
         let ids: Vec<_> = ids.filter(|id| own.is_none_or(|own| own.id == *id)).collect();
         join_all(ids.into_iter().map(|id| self.note_deleting(Key(principal, id)).into_future())).await;

@@ -11,8 +11,9 @@ pub(super) fn stamps(stamps: &[Stamp]) -> Vec<String> {
     stamps.iter().map(|stamp| format!("armcache:stamp:{:016x}", stamp.0)).collect()
 }
 
-pub(super) fn ledger(principal: Principal) -> String {
-    format!("armcache:ledger:{}", principal.0)
+/// When ARM last answered each of a principal's URLs.
+pub(super) fn answers(principal: Principal) -> String {
+    format!("armcache:answers:{}", principal.0)
 }
 
 /// Includes the upstream, so that proxies of two clouds never serve each other's answers.

@@ -1,4 +1,4 @@
--- KEYS: ledger, stamps. ARGV: random.
+-- KEYS: answers, stamps. ARGV: random.
 local version, since_write = version_of(2, #KEYS)
 for position = 2, #KEYS do
   keep(KEYS[position], KEEP_MS)

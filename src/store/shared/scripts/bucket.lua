@@ -5,7 +5,9 @@
 --   'report', the level that ARM gave, the most pages that the replica has seen
 --   'release', calls that were claimed and will not be made
 -- Returns the level, the pages, and for a claim the ms until it fits; 0 if it was granted.
--- What is owed lapses when no read has left or been answered for this long.
+
+-- A replica that dies never gives back the calls that it claimed. So all claims are forgotten
+-- once no read has left or been answered for this many microseconds.
 local LAPSE = 3000000
 local bucket, capacity, per_second, verb = KEYS[1], tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4]
 local first, second = tonumber(ARGV[5]), tonumber(ARGV[6])

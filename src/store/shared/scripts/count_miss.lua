@@ -1,7 +1,9 @@
 -- KEYS: miss run, the list's lease, its family's misses.
 -- ARGV: random, member, window in ms, threshold, the list's target, how many misses a family keeps.
 -- Returns the list's misses and, past the threshold, those of each target in the family.
--- From spending the misses to taking the lease.
+
+-- A replica that promotes a list spends its misses first, and takes its lease a moment later.
+-- For this many microseconds in between, the list already counts as being fetched.
 local HANDOVER = 250000
 local run, family, window, threshold = KEYS[1], KEYS[3], tonumber(ARGV[3]), tonumber(ARGV[4])
 

@@ -1,22 +1,22 @@
--- KEYS: ledger, entry, stamps.
+-- KEYS: answers, entry, stamps.
 -- ARGV: random, URL, and to keep an entry: its ticket, version, life, how many ms to keep it, its
 -- value, then pairs of a resource's id and its etag. Returns whether it was kept.
 local MAX_MARKS, MARK_LIFE = 100000, 3600 * 1000000
-local ledger, key, url = KEYS[1], KEYS[2], ARGV[2]
+local answers, key, url = KEYS[1], KEYS[2], ARGV[2]
 
-local ticket = next_ticket(ledger)
-local is_kept = ARGV[3] and tonumber(ARGV[3]) > answered(ledger, url) and ARGV[4] == version_of(3, #KEYS)
+local ticket = next_ticket(answers)
+local is_kept = ARGV[3] and tonumber(ARGV[3]) > answered(answers, url) and ARGV[4] == version_of(3, #KEYS)
 redis.call('UNLINK', key)
-redis.call('ZADD', ledger, digits(ticket), url)
+redis.call('ZADD', answers, digits(ticket), url)
 
--- Two for each one added, so that the ledger shrinks. Rank 0 is the floor.
-local oldest = redis.call('ZRANGE', ledger, 1, 2, 'WITHSCORES')
+-- Two for each one added, so that the set shrinks. Rank 0 is the floor.
+local oldest = redis.call('ZRANGE', answers, 1, 2, 'WITHSCORES')
 for position = 1, #oldest, 2 do
   local member, score = oldest[position], oldest[position + 1]
-  local is_spent = now - score > MARK_LIFE or redis.call('ZCARD', ledger) > MAX_MARKS
+  local is_spent = now - score > MARK_LIFE or redis.call('ZCARD', answers) > MAX_MARKS
   if is_spent and member ~= 'clock' and member ~= 'floor' then
-    redis.call('ZREM', ledger, member)
-    redis.call('ZADD', ledger, score, 'floor')
+    redis.call('ZREM', answers, member)
+    redis.call('ZADD', answers, score, 'floor')
   end
 end
 

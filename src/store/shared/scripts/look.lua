@@ -1,8 +1,8 @@
--- KEYS: ledger, guard record, then for each source its entry and its stamps.
+-- KEYS: answers, guard record, then for each source its entry and its stamps.
 -- ARGV: random, the largest value to send, the resource's id, the reader's cap on age (0 to record
 -- no etag), a record's life in ms, then for each source its URL, its number of stamps and the
 -- ticket of the copy that the replica holds.
-local ledger, record = KEYS[1], KEYS[2]
+local answers, record = KEYS[1], KEYS[2]
 local largest, id, max_age = tonumber(ARGV[2]), ARGV[3], tonumber(ARGV[4])
 
 local sources, reply, since_write, at = {}, {}, nil, 3
@@ -12,7 +12,7 @@ for argument = 6, #ARGV, 3 do
   local ticket, life = entry_under(key, version)
   local is_wanted = ticket and ticket ~= tonumber(ARGV[argument + 2])
   local value = is_wanted and redis.call('HSTRLEN', key, 'value') <= largest and redis.call('HGET', key, 'value')
-  local source = { key = key, version = version, answered = answered(ledger, ARGV[argument]), ticket = ticket, life = life }
+  local source = { key = key, version = version, answered = answered(answers, ARGV[argument]), ticket = ticket, life = life }
   sources[#sources + 1] = source
   reply[#reply + 1] = { version, source.answered, ticket or 0, value or false }
   since_write, at = since_write or since, last + 1

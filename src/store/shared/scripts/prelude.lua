@@ -1,6 +1,6 @@
 -- Precedes every script. Times are microseconds on the store's clock.
 
--- Longer than any fetch. Stamps and ledgers are also kept for as long as the entries that need them.
+-- Longer than any fetch. Stamps and answers are also kept for as long as the entries that need them.
 local KEEP_MS = 600000
 
 local time = redis.call('TIME')
@@ -60,28 +60,28 @@ local function version_of(first, last)
   return string.sub(redis.sha1hex(table.concat(values, ',')), 1, 16), math.max(now - latest, 0)
 end
 
--- A ledger is one principal's sorted set of when each URL was last answered. Its member 'floor'
+-- `answers` is one principal's sorted set of when each URL was last answered. Its member 'floor'
 -- stands in for every mark that it lacks, and 'clock' is its last ticket. Being one key, it is
 -- evicted whole, and the next one starts with a floor above all that was lost.
-local function mark(ledger, member)
-  local score = tonumber(call('ZSCORE', ledger, member))
+local function mark(key, member)
+  local score = tonumber(call('ZSCORE', key, member))
   return score and score >= 0 and score < 2 ^ 53 and score or nil
 end
 
-local function answered(ledger, url)
-  return mark(ledger, url) or mark(ledger, 'floor') or now
+local function answered(answers, url)
+  return mark(answers, url) or mark(answers, 'floor') or now
 end
 
-local function next_ticket(ledger)
-  local clock = mark(ledger, 'clock')
-  if not clock or not mark(ledger, 'floor') then
+local function next_ticket(answers)
+  local clock = mark(answers, 'clock')
+  if not clock or not mark(answers, 'floor') then
     clock = now
-    redis.call('DEL', ledger)
-    redis.call('ZADD', ledger, digits(now), 'floor')
+    redis.call('DEL', answers)
+    redis.call('ZADD', answers, digits(now), 'floor')
   end
   local ticket = math.max(now, clock + 1)
-  redis.call('ZADD', ledger, digits(ticket), 'clock')
-  keep(ledger, KEEP_MS)
+  redis.call('ZADD', answers, digits(ticket), 'clock')
+  keep(answers, KEEP_MS)
   return ticket
 end
 

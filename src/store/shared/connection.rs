@@ -34,7 +34,7 @@ const RECONNECT: Duration = Duration::from_millis(100);
 /// next succeeds. It must still renew the global stamp before this one serves.
 const SETTLE: Duration = TIMEOUT.saturating_add(HEARTBEAT);
 
-pub(super) struct Link {
+pub(super) struct Connection {
     client: Client,
     state: Mutex<State>,
     up: IntGauge,
@@ -52,15 +52,15 @@ struct State {
 }
 
 struct Session {
-    connection: Arc<MultiplexedConnection>,
+    socket: Arc<MultiplexedConnection>,
     /// When hits may be served; `None` until the global stamp is renewed.
     trusted: Option<std::ops::Range<Instant>>,
 }
 
-impl Link {
+impl Connection {
     /// Returns once the store is in use, or has failed to answer.
     pub(super) async fn open(url: &Secret, metrics: &Metrics) -> Result<Arc<Self>, StartError> {
-        let link = Arc::new(Self {
+        let connection = Arc::new(Self {
             client: client(url)?,
             state: Mutex::new(State {
                 session: None,
@@ -74,9 +74,9 @@ impl Link {
             errors: metrics.counter("store_errors_total", "Failed commands, missed heartbeats and failed connections."),
         });
         let (started, has_started) = oneshot::channel();
-        tokio::spawn(keep_alive(Arc::downgrade(&link), started));
+        tokio::spawn(keep_alive(Arc::downgrade(&connection), started));
         let _ = has_started.await;
-        Ok(link)
+        Ok(connection)
     }
 
     /// Whether a look that is sent now may be served from.
@@ -88,9 +88,9 @@ impl Link {
 
     /// `None` if the call was not delivered, or may not have been.
     pub(super) async fn run<T: FromRedisValue>(&self, call: &ScriptInvocation<'_>) -> Option<T> {
-        let connection = self.connection()?;
+        let socket = self.socket()?;
         self.round_trips.inc();
-        self.attempt(&connection, call.invoke_async(&mut (*connection).clone())).await
+        self.attempt(&socket, call.invoke_async(&mut (*socket).clone())).await
     }
 
     /// Returns once no replica that is in touch with the store can serve what the stamps covered.
@@ -107,27 +107,23 @@ impl Link {
         sleep_until(down_since + GRACE).await;
     }
 
-    fn connection(&self) -> Option<Arc<MultiplexedConnection>> {
-        self.state.lock().session.as_ref().map(|session| session.connection.clone())
+    fn socket(&self) -> Option<Arc<MultiplexedConnection>> {
+        self.state.lock().session.as_ref().map(|session| session.socket.clone())
     }
 
     async fn attempt<T>(
         &self,
-        connection: &Arc<MultiplexedConnection>,
+        socket: &Arc<MultiplexedConnection>,
         command: impl Future<Output = RedisResult<T>>,
     ) -> Option<T> {
-        in_time(command).await.inspect_err(|cause| self.fail(Some(connection), cause)).ok()
+        in_time(command).await.inspect_err(|cause| self.fail(Some(socket), cause)).ok()
     }
 
-    /// Ends the session of `connection`. A later one has renewed the global stamp since.
-    fn fail(&self, connection: Option<&Arc<MultiplexedConnection>>, cause: &str) {
+    /// Ends the session of `socket`. A later one has renewed the global stamp since.
+    fn fail(&self, socket: Option<&Arc<MultiplexedConnection>>, cause: &str) {
         self.errors.inc();
         let mut state = self.state.lock();
-        if state
-            .session
-            .take_if(|session| connection.is_some_and(|own| Arc::ptr_eq(own, &session.connection)))
-            .is_some()
-        {
+        if state.session.take_if(|session| socket.is_some_and(|own| Arc::ptr_eq(own, &session.socket))).is_some() {
             state.down_since = Instant::now();
             self.up.set(0);
         }
@@ -141,22 +137,22 @@ impl Link {
     async fn connect(&self) -> Option<Instant> {
         let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
         let connect = async {
-            let mut connection = self.client.get_multiplexed_async_connection_with_config(&config).await?;
+            let mut socket = self.client.get_multiplexed_async_connection_with_config(&config).await?;
             let mut loads = redis::pipe();
             for script in script::ALL {
                 loads.load_script(script);
             }
-            loads.exec_async(&mut connection).await.map(|()| Arc::new(connection))
+            loads.exec_async(&mut socket).await.map(|()| Arc::new(socket))
         };
-        let connection = in_time(connect).await.inspect_err(|cause| self.fail(None, cause)).ok()?;
+        let socket = in_time(connect).await.inspect_err(|cause| self.fail(None, cause)).ok()?;
         // In use before the renewal is sent, so that no bump can fall between the two.
         let last_write = {
             let mut state = self.state.lock();
-            state.session = Some(Session { connection: connection.clone(), trusted: None });
+            state.session = Some(Session { socket: socket.clone(), trusted: None });
             state.last_write
         };
         let renewal = bump(&[Stamp::EVERYTHING], last_write.map_or(Duration::MAX, |written| written.elapsed()));
-        self.attempt::<()>(&connection, renewal.invoke_async(&mut (*connection).clone())).await?;
+        self.attempt::<()>(&socket, renewal.invoke_async(&mut (*socket).clone())).await?;
         let settled = Instant::now() + SETTLE;
         self.state.lock().session.as_mut()?.trusted = Some(settled..settled);
         Some(settled)
@@ -164,15 +160,15 @@ impl Link {
 
     /// Extends the session's trust, unless that has run out.
     async fn beat(&self) -> Option<()> {
-        let (connection, sent) = (self.connection()?, Instant::now());
+        let (socket, sent) = (self.socket()?, Instant::now());
         let beat = script::HEARTBEAT.key(names::HEARTBEAT);
-        self.attempt::<()>(&connection, beat.invoke_async(&mut (*connection).clone())).await?;
+        self.attempt::<()>(&socket, beat.invoke_async(&mut (*socket).clone())).await?;
         let mut state = self.state.lock();
         let trusted = state.session.as_mut()?.trusted.as_mut()?;
         let now = Instant::now();
         if now >= trusted.end {
             drop(state);
-            self.fail(Some(&connection), "a heartbeat was missed");
+            self.fail(Some(&socket), "a heartbeat was missed");
             return None;
         }
         trusted.end = trusted.end.max(sent + GRACE);
@@ -186,24 +182,24 @@ impl Link {
     }
 }
 
-/// Runs until the link is dropped. Drops `started` when the first session serves or has failed.
-async fn keep_alive(link: Weak<Link>, started: oneshot::Sender<()>) {
+/// Runs until the connection is dropped. Drops `started` when the first session serves or has failed.
+async fn keep_alive(connection: Weak<Connection>, started: oneshot::Sender<()>) {
     let mut started = Some(started);
     let mut next_beat = Instant::now();
-    while let Some(link) = link.upgrade() {
+    while let Some(connection) = connection.upgrade() {
         let now = Instant::now();
-        let is_alive = if link.connection().is_none() {
-            link.connect().await.inspect(|settled| next_beat = *settled - HEARTBEAT).is_some()
+        let is_alive = if connection.socket().is_none() {
+            connection.connect().await.inspect(|settled| next_beat = *settled - HEARTBEAT).is_some()
         } else if now >= next_beat {
             next_beat = now + HEARTBEAT;
-            link.beat().await.is_some()
+            connection.beat().await.is_some()
         } else {
             true
         };
-        if !is_alive || link.up.get() == 1 {
+        if !is_alive || connection.up.get() == 1 {
             started.take();
         }
-        drop(link);
+        drop(connection);
         let retry = Instant::now() + RECONNECT;
         sleep_until(if is_alive { retry.min(next_beat) } else { retry }).await;
     }
