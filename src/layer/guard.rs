@@ -1,5 +1,7 @@
 //! Keeps a cached read from turning into a harmful write.
 
+mod deletions;
+
 use std::sync::Arc;
 
 use http::{HeaderValue, Method, StatusCode, header};
@@ -7,7 +9,7 @@ use serde::Deserialize;
 
 use super::{Middleware, Stack};
 use crate::{
-    arm::{claims::Principal, digest::Digest, query::Query, route::Route, types::SCALE_SET},
+    arm::{claims::Principal, query::Query, route::Route, types::SCALE_SET},
     call::{Answer, Call, Reply},
     eventual::Eventual,
     failure::Failure,
@@ -72,20 +74,13 @@ impl Guard {
         }
         let is_guarded = etag.is_some();
         call.headers.extend(etag.map(|etag| (header::IF_MATCH, etag)));
-        let (method, route, deleted) = (call.method.clone(), call.route.clone(), deleted_by(&call));
+        let (method, route, body) = (call.method.clone(), call.route.clone(), call.body.clone());
         let mut reply = next.run(call).await?;
         if is_guarded {
             reply.outcome = Outcome::GuardedWrite;
         }
         if reply.response.status().is_success() {
-            if let Some((collection, ids)) = deleted {
-                self.tombstones.deleted(Key(principal, collection), ids);
-                if method == Method::DELETE && route.is(SCALE_SET) {
-                    self.store.note_deleting(Key(principal, route.id)).await;
-                }
-            } else if let Some(owner) = route.own_mortal().filter(|_| method == Method::PUT) {
-                self.tombstones.revived(principal, owner);
-            }
+            self.note_accepted(principal, &method, &route, body).await;
         }
         Ok(reply)
     }
@@ -125,23 +120,4 @@ impl Guard {
             && reply.served.is_some()
             && self.tombstones.state(principal, owner) == Some(TombstoneState::Deleting)
     }
-}
-
-/// The collection, and the VMs or scale sets in it, that a write deletes.
-fn deleted_by(call: &Call) -> Option<(Digest, Vec<Digest>)> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Instances {
-        instance_ids: Vec<String>,
-    }
-    if call.method == Method::DELETE {
-        return call.route.own_mortal().map(|owner| (owner.collection, vec![owner.id]));
-    }
-    let scale_set = call.route.path.as_str().strip_suffix("/delete").filter(|_| call.method == Method::POST)?;
-    let Instances { instance_ids } = serde_json::from_slice(&call.body).ok()?;
-    let collection = format!("{scale_set}/virtualmachines");
-    Some((
-        Digest::of_id(&collection),
-        instance_ids.iter().map(|id| Digest::of_id(&format!("{collection}/{id}"))).collect(),
-    ))
 }

@@ -134,3 +134,28 @@ async fn parent_that_also_names_its_subnets_still_answers_for_its_children() {
         assert!(rig.is_cached(&network(&parent)).await && rig.is_cached(&network(&child)).await, "{kind}");
     }
 }
+
+#[tokio::test]
+async fn delete_action_buries_only_accepted_instances_and_at_most_a_thousand() {
+    let body = json!({"instanceIds": (0..1001).map(|id| id.to_string()).collect::<Vec<_>>()});
+    for (status, instance, is_buried) in [(202, 999, true), (202, 1000, false), (409, 999, false)] {
+        let (rig, action) = (Wired::new().await, compute("virtualMachineScaleSets/a/delete"));
+        let member = compute(&format!("virtualMachineScaleSets/a/virtualMachines/{instance}"));
+        rig.on("POST", &action, ResponseTemplate::new(status));
+        rig.on("GET", &member, error(404, "NotFound"));
+        rig.warm(SKUS).await;
+        rig.caller.post(&action, &body).await;
+        rig.caller.get(&member).await;
+        assert_eq!(rig.is_cached(&member).await, is_buried, "{instance} after {status}");
+    }
+}
+
+#[tokio::test]
+async fn huge_delete_action_does_not_stall_the_proxy() {
+    let rig = Scripted::new(config(""), |_, answer| answer.status = 401).await;
+    let action = compute(&format!("virtualMachineScaleSets/{}/delete", "a".repeat(15_000)));
+    let body = format!(r#"{{"instanceIds":[{}"0"]}}"#, r#""0","#.repeat(2_000_000));
+    let began = std::time::Instant::now();
+    assert_eq!(rig.caller.send(Method::POST, &action, body).await.status, 401);
+    assert!(began.elapsed() < Duration::from_secs(5), "{:?}", began.elapsed());
+}
