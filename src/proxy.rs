@@ -91,7 +91,11 @@ impl Proxy {
         } else {
             ServiceBuilder::new()
                 // Above the cache, to see which reads it answered.
-                .layer(layer(Guard { store: store.clone(), tombstones: tombstones.clone() }))
+                .layer(layer(Guard {
+                    store: store.clone(),
+                    tombstones: tombstones.clone(),
+                    write_timeout: config.limits.write_timeout,
+                }))
                 .layer(layer(cache))
                 .layer(paginate(Some(config.limits.list_timeout)))
                 // Below the cache, so that hits still flow while ARM throttles us.

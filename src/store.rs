@@ -37,7 +37,7 @@ use crate::{
 /// An answer fetched this soon after a write may not show all of it yet.
 pub(crate) const SETTLING: Duration = Duration::from_secs(30);
 
-/// How long after a cached read a PUT is guarded.
+/// How long after a cached read, or a guarded PUT that failed, a PUT is guarded.
 pub(crate) const GUARD_WINDOW: Duration = Duration::from_secs(60);
 
 /// Fails where [`open`] would, but connects to nothing.
@@ -93,7 +93,10 @@ pub(crate) trait Store: Send + Sync {
         served: Option<(&HeaderValue, Version)>,
     ) -> Eventual<()>;
 
-    /// The etag last recorded, if within [`GUARD_WINDOW`] and the route's stamps have not moved.
+    /// Records an etag that has guarded a PUT. It lasts for `life`, however the route's stamps move.
+    fn hold_etag(&self, principal: Principal, route: &Route, etag: &HeaderValue, life: Duration) -> Eventual<()>;
+
+    /// The etag last recorded, if it is held, or is within [`GUARD_WINDOW`] and the route's stamps have not moved.
     fn noted_etag(&self, principal: Principal, route: &Arc<Route>) -> Eventual<Option<HeaderValue>>;
 
     /// Tells other replicas that a scale set, named by its id, is being deleted.

@@ -2,7 +2,7 @@
 
 mod deletions;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use http::{HeaderValue, Method, StatusCode, header};
 use serde::Deserialize;
@@ -15,7 +15,7 @@ use crate::{
     failure::Failure,
     outcome::Outcome,
     store::{
-        Key, Store,
+        GUARD_WINDOW, Key, Store,
         tombstones::{TombstoneState, Tombstones},
     },
 };
@@ -25,6 +25,7 @@ use crate::{
 pub(crate) struct Guard {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) tombstones: Arc<Tombstones>,
+    pub(crate) write_timeout: Duration,
 }
 
 impl Middleware for Guard {
@@ -67,22 +68,31 @@ impl Guard {
     }
 
     async fn write(self: Arc<Self>, principal: Principal, mut call: Call, next: Stack) -> Result<Reply, Failure> {
-        // First, since the check below is a GET that ends the record.
-        let etag = self.etag_to_match(principal, &call).await;
-        if self.is_scale_set_deleting(principal, &call, &next).await {
-            return Err(Failure::ScaleSetDeleting);
-        }
-        let is_guarded = etag.is_some();
-        call.headers.extend(etag.map(|etag| (header::IF_MATCH, etag)));
         let (method, route, body) = (call.method.clone(), call.route.clone(), call.body.clone());
-        let mut reply = next.run(call).await?;
-        if is_guarded {
-            reply.outcome = Outcome::GuardedWrite;
+        let etag = self.etag_to_match(principal, &call).await;
+        if let Some(etag) = &etag {
+            // A caller may give up and try again while this try is still under way.
+            self.store.hold_etag(principal, &route, etag, self.write_timeout + GUARD_WINDOW).await;
+            call.headers.insert(header::IF_MATCH, etag.clone());
         }
-        if reply.response.status().is_success() {
+        let mut reply = match self.is_scale_set_deleting(principal, &call, &next).await {
+            true => Err(Failure::ScaleSetDeleting),
+            false => next.run(call).await,
+        };
+        let status = reply.as_ref().ok().map(|reply| reply.response.status());
+        if route.is_resource() && status.is_some_and(|status| ends_record(&method, status)) {
+            self.store.note_etag(principal, &route, None).await;
+        } else if let Some(etag) = &etag {
+            // This failure moves the stamps, but the retry has the same body and needs the same guard.
+            self.store.hold_etag(principal, &route, etag, GUARD_WINDOW).await;
+        }
+        if status.is_some_and(|status| status.is_success()) {
             self.note_accepted(principal, &method, &route, body).await;
         }
-        Ok(reply)
+        if let (Ok(reply), Some(_)) = (&mut reply, etag) {
+            reply.outcome = Outcome::GuardedWrite;
+        }
+        reply
     }
 
     async fn etag_to_match(&self, principal: Principal, call: &Call) -> Option<HeaderValue> {
@@ -119,5 +129,14 @@ impl Guard {
         reply.response.status() == StatusCode::OK
             && reply.served.is_some()
             && self.tombstones.state(principal, owner) == Some(TombstoneState::Deleting)
+    }
+}
+
+/// Whether the caller is done with what it read, after this answer to its write.
+fn ends_record(method: &Method, status: StatusCode) -> bool {
+    match *method {
+        Method::PUT => status.is_success() || status == StatusCode::PRECONDITION_FAILED,
+        Method::DELETE => status.is_success(),
+        _ => false,
     }
 }

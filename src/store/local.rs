@@ -53,8 +53,9 @@ struct Slot {
 
 struct NotedEtag {
     etag: HeaderValue,
-    version: Version,
-    noted: Instant,
+    /// `None` once it is held.
+    version: Option<Version>,
+    ends: Instant,
 }
 
 /// Nanoseconds since start, never the same twice.
@@ -226,25 +227,32 @@ impl Store for LocalStore {
         let now = Instant::now();
         let is_noted = match (self.etags.read().get(&key), served) {
             (Some(noted), Some((etag, version))) => {
-                noted.etag == etag && noted.version == version && now - noted.noted < ETAG_REFRESH
+                noted.etag == etag && noted.version == Some(version) && now + GUARD_WINDOW < noted.ends
             }
             (noted, served) => noted.is_none() && served.is_none(),
         };
         match served {
             _ if is_noted => {}
             Some((etag, version)) => {
-                self.etags.write().insert(key, NotedEtag { etag: etag.clone(), version, noted: now })
+                let ends = now + GUARD_WINDOW + ETAG_REFRESH;
+                self.etags.write().insert(key, NotedEtag { etag: etag.clone(), version: Some(version), ends })
             }
             None => drop(self.etags.write().remove(&key)),
         }
         Eventual::Now(())
     }
 
+    fn hold_etag(&self, principal: Principal, route: &Route, etag: &HeaderValue, life: Duration) -> Eventual<()> {
+        let held = NotedEtag { etag: etag.clone(), version: None, ends: Instant::now() + life };
+        self.etags.write().insert(Key(principal, route.id), held);
+        Eventual::Now(())
+    }
+
     fn noted_etag(&self, principal: Principal, route: &Arc<Route>) -> Eventual<Option<HeaderValue>> {
         let etags = self.etags.read();
-        let noted = etags
-            .get(&Key(principal, route.id))
-            .filter(|noted| noted.is_live() && noted.version == self.version(&route.stamps));
+        let noted = etags.get(&Key(principal, route.id)).filter(|noted| {
+            noted.is_live() && noted.version.is_none_or(|version| version == self.version(&route.stamps))
+        });
         Eventual::Now(noted.map(|noted| noted.etag.clone()))
     }
 
@@ -284,6 +292,6 @@ impl Store for LocalStore {
 
 impl NotedEtag {
     fn is_live(&self) -> bool {
-        self.noted.elapsed() < GUARD_WINDOW + ETAG_REFRESH
+        Instant::now() < self.ends
     }
 }

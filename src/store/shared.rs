@@ -166,6 +166,10 @@ impl Store for SharedStore {
         self.0.note_etag(Key(principal, route.id), served)
     }
 
+    fn hold_etag(&self, principal: Principal, route: &Route, etag: &HeaderValue, life: Duration) -> Eventual<()> {
+        self.0.hold_etag(Key(principal, route.id), etag, life)
+    }
+
     fn noted_etag(&self, principal: Principal, route: &Arc<Route>) -> Eventual<Option<HeaderValue>> {
         self.0.noted_etag(Key(principal, route.id), route)
     }

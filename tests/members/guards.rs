@@ -6,7 +6,7 @@ use arm_simulator::{CallKind, Fault, Matcher};
 use armcache::Config;
 use bytesize::ByteSize;
 use serde_json::{Value, json};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::cluster::*;
 
@@ -218,5 +218,55 @@ async fn guarded_write_is_never_retried() {
         cluster.arm.inject(Matcher::any(), fault, 1);
         assert!(!cluster.put(&address, &body).await.status.is_success());
         assert_eq!(cluster.arm.counters().writes, 1);
+    }
+}
+
+/// A cached address, changed from outside, and the body that the cache gave.
+async fn outdated_address() -> (Cluster, String, Value) {
+    let cluster = Cluster::new().await;
+    let address = cluster.group.add_public_ip("ip");
+    let body = cached(&cluster, &address).await;
+    cluster.arm.edit(&address, |body| body["tags"] = json!({ "outside": "yes" }));
+    (cluster, address, body)
+}
+
+#[tokio::test(start_paused = true)]
+async fn outside_change_survives_the_retries_of_a_failed_put() {
+    for fault in [Fault::Throttle(1), Fault::Locked, Fault::Status(409), Fault::Status(503), Fault::Reset, Fault::Hang]
+    {
+        let (cluster, address, body) = outdated_address().await;
+        cluster.arm.inject(Matcher::any().method("PUT"), fault.clone(), 3);
+        for _ in 0..3 {
+            assert!(!cluster.put(&address, &body).await.status.is_success());
+            sleep(Duration::from_secs(59)).await;
+        }
+        assert_eq!(cluster.put(&address, &body).await.status, 412, "{fault:?}");
+        assert_eq!(cluster.arm.resource(&address).unwrap()["tags"]["outside"], "yes");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn retry_is_guarded_while_the_first_try_still_hangs() {
+    let (cluster, address, body) = outdated_address().await;
+    cluster.arm.inject(Matcher::any(), Fault::Hang, 1);
+    assert!(timeout(Duration::from_secs(70), cluster.put(&address, &body)).await.is_err());
+    assert_eq!(cluster.put(&address, &body).await.status, 412);
+}
+
+#[tokio::test(start_paused = true)]
+async fn guard_of_a_failed_put_ends_with_a_verdict_a_fresh_read_or_its_minute() {
+    for end in ["412", "success", "delete", "read", "minute"] {
+        let (cluster, address, body) = outdated_address().await;
+        cluster.arm.inject(Matcher::any(), Fault::Status(503), 1);
+        cluster.put(&address, &body).await;
+        match end {
+            "412" => assert_eq!(cluster.put(&address, &body).await.status, 412),
+            "success" => assert_eq!(cluster.caller.with("if-match", "*").put(&url(&address), &body).await.status, 200),
+            "delete" => assert!(cluster.delete(&address).await.status.is_success()),
+            "read" => assert_eq!(cluster.read(&address).await, MISS),
+            _ => sleep(Duration::from_secs(61)).await,
+        }
+        cluster.put(&address, &json!({})).await;
+        assert_eq!(if_match(&cluster), None, "{end}");
     }
 }

@@ -215,3 +215,18 @@ async fn large_entry_is_not_moved_for_each_reader() {
     })
     .await;
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn retry_of_a_failed_put_is_guarded_on_another_replica() {
+    with_healthy_fleet(async |fleet| {
+        let id = fleet.arm.group().add_public_ip("ip");
+        fleet.warm(&url(&id)).await;
+        fleet.arm.touch(&id);
+        fleet.arm.inject(Matcher::any().method("PUT"), Fault::Status(503), 2);
+        for (replica, status) in [(0, 503), (1, 503), (2, 412), (0, 200)] {
+            assert_eq!(fleet.callers[replica].put(&url(&id), &json!({})).await.status, status);
+        }
+    })
+    .await;
+}

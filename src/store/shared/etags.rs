@@ -54,6 +54,12 @@ impl Replica {
         self.send(call, |_: Option<()>| ())
     }
 
+    pub(super) fn hold_etag(self: &Arc<Self>, resource: Key, etag: &HeaderValue, life: Duration) -> Eventual<()> {
+        let mut call = script::call(&script::HOLD_ETAG);
+        call.key(names::guard_record(resource)).arg(etag.as_bytes()).arg(script::millis(life));
+        self.send(call, |_: Option<()>| ())
+    }
+
     pub(super) fn noted_etag(self: &Arc<Self>, resource: Key, route: &Route) -> Eventual<Option<HeaderValue>> {
         let mut call = script::call(&script::NOTED_ETAG);
         call.key(names::guard_record(resource)).key(names::stamps(&route.stamps));

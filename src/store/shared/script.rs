@@ -24,6 +24,7 @@ scripts! {
     FLAGS = "flags.lua",
     HEARTBEAT = "heartbeat.lua",
     HOLD = "hold.lua",
+    HOLD_ETAG = "hold_etag.lua",
     LEASE = "lease.lua",
     LOOK = "look.lua",
     NOTE_ETAG = "note_etag.lua",

@@ -3,6 +3,9 @@
 -- Longer than any fetch. Stamps and answers are also kept for as long as the entries that need them.
 local KEEP_MS = 600000
 
+-- A guard record is a version and then an etag. One that has guarded a PUT has this for its version.
+local ANY_VERSION = '----------------'
+
 local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
 
