@@ -1,5 +1,6 @@
 //! What armcache knows about Azure Resource Manager. Pure: no I/O and no clock.
 
+pub(crate) mod authentication;
 pub(crate) mod claims;
 pub(crate) mod client;
 pub(crate) mod cloud;

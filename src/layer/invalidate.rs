@@ -3,13 +3,19 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::StatusCode;
-use tokio::time::timeout;
+use http::{StatusCode, header};
+use tokio::time::{Instant, timeout};
 use tokio_util::task::TaskTracker;
 
 use super::{Middleware, Stack};
 use crate::{
-    arm::{effect::Effect, error::ArmError, operation::Progress, route::Action},
+    arm::{
+        authentication::{is_anonymous, is_early_refusal},
+        effect::Effect,
+        error::ArmError,
+        operation::Progress,
+        route::Action,
+    },
     body,
     call::{Answer, Call, Reply},
     eventual::Eventual,
@@ -38,6 +44,8 @@ impl Middleware for Invalidate {
             Action::Read(_) | Action::Forward | Action::Write(Effect::Nothing) | Action::Poll(Effect::Nothing) => {
                 next.run(call)
             }
+            // Such a request changes nothing and learns of no operation, and anyone can send it.
+            _ if !call.headers.contains_key(header::AUTHORIZATION) || is_anonymous(&call.route.path) => next.run(call),
             Action::Write(effect) => Eventual::later(self.clone().write_detached(effect.clone(), call, next.clone())),
             Action::Poll(effect) => Eventual::later(self.clone().poll(effect.clone(), call, next.clone())),
         }
@@ -55,10 +63,11 @@ impl Invalidate {
     }
 
     async fn write(self: Arc<Self>, effect: Effect, call: Call, next: Stack) -> Result<Reply, Failure> {
-        let (method, route) = (call.method.clone(), call.route.clone());
+        let (method, route, is_proven) = (call.method.clone(), call.route.clone(), is_proven(&call));
         let mut reply = next.run(call).await;
         let status = status_of(&reply);
-        let was_let_in = !matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
+        let was_let_in = !matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
+            && (is_proven || !is_refused_early(&mut reply).await);
         if was_let_in {
             self.store.bump(effect.stamps()).await;
         }
@@ -82,10 +91,11 @@ impl Invalidate {
     }
 
     async fn poll(self: Arc<Self>, effect: Effect, call: Call, next: Stack) -> Result<Reply, Failure> {
+        let is_proven = is_proven(&call);
         let mut reply = next.run(call).await;
         let body = short_body(&mut reply).await;
         let progress = Progress::of_poll(status_of(&reply), &body);
-        if progress == Progress::Running {
+        if progress == Progress::Running || !is_proven && is_refused_early(&mut reply).await {
             return reply;
         }
         self.store.bump(effect.stamps()).await;
@@ -98,6 +108,19 @@ impl Invalidate {
         }
         reply
     }
+}
+
+fn is_proven(call: &Call) -> bool {
+    call.token.as_ref().is_some_and(|token| token.is_trusted(Instant::now()))
+}
+
+/// Whether ARM gave an error that a forged token can draw too. In doubt it did not.
+async fn is_refused_early(reply: &mut Result<Reply, Failure>) -> bool {
+    if !matches!(status_of(reply), StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND) {
+        return false;
+    }
+    let error = ArmError::parse(&short_body(reply).await);
+    reply.as_ref().is_ok_and(|reply| is_early_refusal(reply.response.headers(), &error))
 }
 
 fn status_of(reply: &Result<Reply, Failure>) -> StatusCode {

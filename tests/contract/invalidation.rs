@@ -252,3 +252,38 @@ async fn post_that_only_reads_outdates_nothing() {
         assert_eq!(survivors(&rig, &urls, rig.caller.post(&url, &json!({}))).await, [true; 2], "{url}");
     }
 }
+
+#[tokio::test]
+async fn request_that_arm_does_not_authenticate_outdates_nothing() {
+    let rig = Wired::new().await;
+    let (nobody, stranger) = (Caller::anonymous(&rig.proxy), Caller::new(&rig.proxy, "made-up"));
+    let tagged = format!("{METADATA}&armcache-target=x");
+    rig.on("PUT", &vm(), error(400, "InvalidParameter"));
+    for (caller, method, url) in [
+        (&nobody, Method::GET, tagged.as_str()),
+        (&nobody, Method::GET, OPERATION),
+        (&nobody, Method::PUT, &vm()),
+        (&stranger, Method::GET, &tagged),
+        (&stranger, Method::PUT, METADATA),
+    ] {
+        assert_eq!(survivors(&rig, &[vm()], caller.send(method.clone(), url, "")).await, [true], "{method} {url}");
+    }
+}
+
+#[tokio::test]
+async fn unproven_token_invalidates_unless_the_gateway_refused_its_url() {
+    for (status, code, cause, survives) in [
+        (400, "MissingApiVersionParameter", "gateway", true),
+        (404, "SubscriptionNotFound", "gateway", true),
+        (404, "SubscriptionNotFound", "service", false),
+        (404, "ResourceGroupNotFound", "gateway", false),
+    ] {
+        for (method, url) in [(Method::PUT, vm()), (Method::GET, OPERATION.to_owned())] {
+            let rig = Wired::new().await;
+            rig.on(method.as_str(), &url, error(status, code).insert_header("x-ms-failure-cause", cause));
+            let stranger = Caller::new(&rig.proxy, "made-up");
+            let cached = survivors(&rig, &[vm()], stranger.send(method.clone(), &url, "")).await;
+            assert_eq!(cached, [survives], "{method} {code} from {cause}");
+        }
+    }
+}
