@@ -51,6 +51,7 @@ struct Replica {
     upstream: Digest,
     ttl: TtlConfig,
     max_entry_bytes: usize,
+    read_timeout: Duration,
 }
 
 impl SharedStore {
@@ -70,6 +71,7 @@ impl SharedStore {
             upstream: Digest::of(&[config.upstream_origin().to_string()]),
             ttl: config.ttl.clone(),
             max_entry_bytes: config.cache.entry_bytes(),
+            read_timeout: config.limits.read_timeout,
         })))
     }
 }

@@ -2,7 +2,8 @@
 
 use std::io::Read;
 
-use arm_simulator::{ScaleSet, revision_of};
+use arm_simulator::{Role, SUBSCRIPTION, ScaleSet, revision_of};
+use harness::Caller;
 use redis::cmd;
 use serde_json::json;
 
@@ -118,6 +119,30 @@ async fn older_list_never_answers_after_a_newer_member_whatever_is_evicted() {
             fleet.store.query::<()>(cmd("DEL").arg(evicted));
             assert_eq!(fleet.callers[2].get(&url(&id)).await.body, newer.body);
         }
+    })
+    .await;
+}
+
+/// Each stamp and each set of answers, with the seconds that it has left.
+fn lives(fleet: &Fleet) -> Vec<(String, i64)> {
+    let keys = ["stamp", "answers"].into_iter().flat_map(|kind| fleet.store.keys(kind));
+    keys.map(|key| (key.clone(), fleet.store.query(cmd("TTL").arg(key)))).collect()
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn keys_outlast_a_minute_only_for_a_stored_answer() {
+    with_healthy_fleet(async |fleet| {
+        let disk = url(&fleet.arm.group().add_disk("data"));
+        let before = fleet.store.keys("*");
+        let new_lives = || lives(fleet).into_iter().filter(|(key, _)| !before.contains(key)).map(|(_, life)| life);
+        let stranger = Caller::new(&fleet.proxies[0], "made-up");
+        assert_eq!(stranger.get(&disk.replace(SUBSCRIPTION, "elsewhere")).await.status, 401);
+        assert!((50..=60).contains(&new_lives().max().unwrap()));
+
+        let newcomer = Caller::new(&fleet.proxies[0], &fleet.arm.token("newcomer", Role::Contributor));
+        assert!(!newcomer.get(&disk).await.is_hit() && newcomer.get(&disk).await.is_hit());
+        assert_eq!(new_lives().filter(|life| *life > 400).count(), 3, "its answers, and the type's and disk's stamps");
     })
     .await;
 }

@@ -31,6 +31,9 @@ const LARGEST_VALUE: usize = 16 << 20;
 const SMALL_VALUE: usize = 64 << 10;
 pub(super) const CARRIERS: usize = 2;
 
+/// Longer than from the end of a read until its answer is stored.
+const STORING: Duration = Duration::from_secs(5);
+
 /// Stands for no entry, and for a fetch whose start the store did not see.
 const NO_TICKET: Ticket = Ticket(0);
 
@@ -111,6 +114,7 @@ impl Replica {
     pub(super) async fn begin(&self, principal: Principal, route: &Route) -> Start {
         let mut call = script::call(&script::BEGIN);
         call.key(names::answers(principal)).key(names::stamps(&route.stamps));
+        call.arg(millis(self.read_timeout + STORING));
         let (ticket, version, follows_write) = match self.link.run::<(u64, String, u64)>(&call).await {
             Some((ticket, version, since)) => (Ticket(ticket), parse_version(&version), since < micros(SETTLING)),
             None => (NO_TICKET, unknown_version(), false),

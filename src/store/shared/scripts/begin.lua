@@ -1,6 +1,5 @@
--- KEYS: answers, stamps. ARGV: random.
+-- KEYS: answers, stamps. ARGV: random, and the most ms that the fetch can take.
 local version, since_write = version_of(2, #KEYS)
-for position = 2, #KEYS do
-  keep(KEYS[position], KEEP_MS)
-end
-return { next_ticket(KEYS[1]), version, since_write }
+local ticket = next_ticket(KEYS[1])
+keep_all(1, #KEYS, tonumber(ARGV[2]))
+return { ticket, version, since_write }

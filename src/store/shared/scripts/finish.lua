@@ -27,7 +27,5 @@ redis.call('HSET', key, 'ticket', ARGV[3], 'version', ARGV[4], 'life', ARGV[5], 
 for first = 8, #ARGV, 1000 do
   redis.call('HSET', key, unpack(ARGV, first, math.min(first + 999, #ARGV)))
 end
-for _, needed in ipairs(KEYS) do
-  keep(needed, tonumber(ARGV[6]))
-end
+keep_all(1, #KEYS, tonumber(ARGV[6]))
 return 1

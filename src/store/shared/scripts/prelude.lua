@@ -1,7 +1,10 @@
 -- Precedes every script. Times are microseconds on the store's clock.
 
--- Longer than any fetch. Stamps and answers are also kept for as long as the entries that need them.
 local KEEP_MS = 600000
+
+-- The life of a new stamp or set of answers, which a token that ARM then refuses can cause too.
+-- It outlasts a write's settling. The fetches, entries and guard records that need the key extend it.
+local BRIEF_MS = 35000
 
 -- A guard record is a version and then an etag. One that has guarded a PUT has this for its version.
 local ANY_VERSION = '----------------'
@@ -32,10 +35,16 @@ local function keep(key, milliseconds)
   end
 end
 
+local function keep_all(first, last, milliseconds)
+  for position = first, last do
+    keep(KEYS[position], milliseconds)
+  end
+end
+
 -- A stamp is a random value and the time of the write that set it. ARGV[1] is fresh for each call.
 local function set_stamp(key, written)
   local value = ARGV[1] .. ' ' .. digits(written)
-  redis.call('SET', key, value, 'PX', KEEP_MS)
+  redis.call('SET', key, value, 'PX', BRIEF_MS)
   return value
 end
 
@@ -84,7 +93,7 @@ local function next_ticket(answers)
   end
   local ticket = math.max(now, clock + 1)
   redis.call('ZADD', answers, digits(ticket), 'clock')
-  keep(answers, KEEP_MS)
+  keep(answers, BRIEF_MS)
   return ticket
 end
 
