@@ -165,7 +165,7 @@ impl Store for SharedStore {
         route: &Arc<Route>,
         served: Option<(&HeaderValue, Version)>,
     ) -> Eventual<()> {
-        self.0.note_etag(Key(principal, route.id), served)
+        self.0.note_etag(Key(principal, route.id), route, served)
     }
 
     fn hold_etag(&self, principal: Principal, route: &Route, etag: &HeaderValue, life: Duration) -> Eventual<()> {

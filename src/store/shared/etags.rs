@@ -40,7 +40,12 @@ impl RecentEtags {
 }
 
 impl Replica {
-    pub(super) fn note_etag(self: &Arc<Self>, resource: Key, served: Option<(&HeaderValue, Version)>) -> Eventual<()> {
+    pub(super) fn note_etag(
+        self: &Arc<Self>,
+        resource: Key,
+        route: &Route,
+        served: Option<(&HeaderValue, Version)>,
+    ) -> Eventual<()> {
         if served.is_some_and(|served| self.etags.has(resource, served)) {
             return Eventual::Now(());
         }
@@ -49,7 +54,7 @@ impl Replica {
         call.key(names::guard_record(resource));
         if let Some((etag, version)) = served {
             call.arg([script::version_text(version).as_bytes(), etag.as_bytes()].concat());
-            call.arg(script::millis(RECORD_LIFE));
+            call.arg(script::millis(RECORD_LIFE)).key(names::stamps(&route.stamps));
         }
         self.send(call, |_: Option<()>| ())
     }

@@ -34,6 +34,6 @@ end
 
 local etag = max_age > 0 and foreseen_etag()
 if etag then
-  redis.call('SET', record, sources[1].version .. etag, 'PX', ARGV[5])
+  set_record(record, sources[1].version .. etag, ARGV[5], 4, 3 + ARGV[7])
 end
 return { now, since_write, etag or false, reply }

@@ -41,6 +41,12 @@ local function keep_all(first, last, milliseconds)
   end
 end
 
+-- Keeps the record's stamps KEYS[first..last] too, since one that expired would count as moved.
+local function set_record(key, record, milliseconds, first, last)
+  redis.call('SET', key, record, 'PX', milliseconds)
+  keep_all(first, last, tonumber(milliseconds))
+end
+
 -- A stamp is a random value and the time of the write that set it. ARGV[1] is fresh for each call.
 local function set_stamp(key, written)
   local value = ARGV[1] .. ' ' .. digits(written)
