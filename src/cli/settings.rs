@@ -87,7 +87,7 @@ impl Settings {
         ];
         let variables = std::env::vars_os()
             .map(|(name, text)| (name.to_string_lossy().into_owned(), text.to_string_lossy().into_owned()));
-        let mut overrides = Override::from_variables(variables);
+        let mut overrides = Override::from_variables(variables)?;
         let flag = |key: &str| format!("--{}", key.replace(['_', '.'], "-"));
         overrides.extend(flags.into_iter().filter_map(|(key, text)| Some(Override::new(flag(key), key, text?))));
         Config::load(self.config.as_deref(), &overrides)

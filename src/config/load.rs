@@ -1,10 +1,11 @@
 //! Builds a config from a file, then the environment, then flags.
 
-use std::path::Path;
+use std::{num::NonZeroU32, path::Path};
 
 use serde_json::Value as Shape;
 use toml::{Table, Value};
 
+use super::Rate;
 use crate::{Config, StartError, text_file};
 
 const PREFIX: &str = "ARMCACHE_";
@@ -27,17 +28,26 @@ impl Override {
 
     /// The settings among `variables`: `ARMCACHE_LISTEN`, `ARMCACHE_CACHE__MAX_SIZE` and so on.
     ///
-    /// Other top-level names are skipped, since Kubernetes sets `ARMCACHE_PORT` and more for a Service.
-    pub fn from_variables(variables: impl IntoIterator<Item = (String, String)>) -> Vec<Self> {
-        let shape = default_shape();
-        let setting = |(name, text): (String, String)| {
-            let key = name.strip_prefix(PREFIX)?.to_ascii_lowercase().replace("__", ".");
-            (!text.is_empty() && (key.contains('.') || shape.get(&key).is_some())).then(|| Self::new(name, key, text))
-        };
-        let mut overrides: Vec<_> = variables.into_iter().filter_map(setting).collect();
+    /// A near miss of a setting is an error. Other names are skipped, since they may be meant for something else.
+    pub fn from_variables(variables: impl IntoIterator<Item = (String, String)>) -> Result<Vec<Self>, StartError> {
+        let shape = shape();
+        let mut overrides = Vec::new();
+        for (name, text) in variables {
+            let Some(rest) = name.strip_prefix(PREFIX).map(str::to_ascii_lowercase) else { continue };
+            // Kubernetes sets these for each Service, such as `armcache` or `armcache-redis`.
+            if text.is_empty() || rest.split('_').any(|word| matches!(word, "port" | "service")) {
+                continue;
+            }
+            let key = rest.replace("__", ".");
+            if key.contains('.') || shape.get(&key).is_some() {
+                overrides.push(Self::new(name, key, text));
+            } else if let Some(meant) = spelling(&key, &shape) {
+                return Err(StartError::new(name, format!("is not a setting; did you mean {PREFIX}{meant}?")));
+            }
+        }
         // `ttl` before `ttl.compute`, so that the narrower one wins.
         overrides.sort_by(|a, b| a.key.cmp(&b.key));
-        overrides
+        Ok(overrides)
     }
 
     fn apply(&self, settings: &mut Table, shape: &Shape) -> Result<(), String> {
@@ -51,7 +61,7 @@ impl Override {
             }
             table.insert(name.into(), self.typed_like(key.split('.').fold(shape, |shape, name| &shape[name]))?);
         }
-        settings.clone().try_into::<Config>().map(drop).map_err(|error| error.message().to_owned())
+        Ok(())
     }
 
     fn typed_like(&self, default: &Shape) -> Result<Value, String> {
@@ -77,19 +87,39 @@ impl Config {
     /// Reads `file`, applies `overrides` in order, and checks the result.
     pub fn load(file: Option<&Path>, overrides: &[Override]) -> Result<Self, StartError> {
         let mut settings = file.map(read_settings).transpose()?.unwrap_or_default();
-        let shape = default_shape();
+        let shape = shape();
+        // A later override may complete an earlier one, so a fault counts only if it is there at the end.
+        let mut faults = Vec::new();
         for setting in overrides {
             setting.apply(&mut settings, &shape).map_err(|cause| StartError::new(&setting.place, cause))?;
+            faults.extend(settings.clone().try_into::<Self>().err().map(|fault| (fault, setting.place.as_str())));
         }
-        let config: Self = settings.try_into().map_err(|error| StartError::new("config", error.message()))?;
+        let config: Self = settings.try_into().map_err(|error| {
+            let first = faults.iter().find(|(fault, _)| *fault == error);
+            StartError::new(first.map_or("config", |(_, place)| place), error.message())
+        })?;
         config.validate()?;
         Ok(config)
     }
 }
 
-/// Every key with its default, which tells how to read a variable's text.
-fn default_shape() -> Shape {
-    serde_json::to_value(Config::default()).unwrap_or_default()
+/// Every key with a value of its type, which tells how to read a variable's text. Null stands for text.
+fn shape() -> Shape {
+    let mut config = Config::default();
+    let (quota, rate) = (&mut config.quota, Some(Rate::new(1, 1)));
+    (quota.replicas, quota.principal, quota.subscription) = (Some(NonZeroU32::MIN), rate, rate);
+    serde_json::to_value(config).unwrap_or_default()
+}
+
+/// The variable's name for the key that `words` begin with, such as `LOG__LEVEL` for `log_level`.
+fn spelling(words: &str, shape: &Shape) -> Option<String> {
+    let begins = |key: &str| words.strip_prefix(key).is_some_and(|rest| rest.is_empty() || rest.starts_with('_'));
+    let (key, inner) = shape.as_object()?.iter().filter(|(key, _)| begins(key)).max_by_key(|(key, _)| key.len())?;
+    let name = key.to_ascii_uppercase();
+    Some(match words.get(key.len() + 1..).filter(|_| inner.is_object()) {
+        Some(rest) => format!("{name}__{}", spelling(rest, inner).as_deref().unwrap_or("<KEY>")),
+        None => name,
+    })
 }
 
 fn read_settings(file: &Path) -> Result<Table, StartError> {

@@ -2,7 +2,10 @@
 
 use std::{fs, path::Path, time::Duration};
 
-use armcache::{Cloud, Config};
+use armcache::{
+    Cloud, Config,
+    config::{Override, Rate},
+};
 use tempfile::tempdir;
 
 use crate::scene::{BINARY, NO_UPSTREAM, start_error};
@@ -12,6 +15,12 @@ fn load(text: impl AsRef<[u8]>) -> Result<Config, String> {
     let file = folder.path().join("armcache.toml");
     fs::write(&file, text).unwrap();
     Config::load(Some(&file), &[]).map_err(|error| error.to_string())
+}
+
+fn from_variables(variables: &[(&str, &str)]) -> Result<Config, String> {
+    let variables = variables.iter().map(|(name, text)| (format!("ARMCACHE_{name}"), text.to_string()));
+    let config = Override::from_variables(variables).and_then(|overrides| Config::load(None, &overrides));
+    config.map_err(|error| error.to_string())
 }
 
 fn shipped(name: &str) -> String {
@@ -146,4 +155,47 @@ fn check_config_refuses_what_serve_would() {
         assert!(!checked.status.success() && message.contains(cause) && !message.contains("hunter2"), "{message}");
         assert_eq!(start_error(|command| command.env(variable, value)), message);
     }
+}
+
+#[test]
+fn variables_set_optional_numbers_and_both_halves_of_a_rate() {
+    let variables = [
+        ("QUOTA__REPLICAS", "3"),
+        ("QUOTA__PRINCIPAL", "{ capacity = 10, per_minute = 20 }"),
+        ("QUOTA__SUBSCRIPTION__CAPACITY", "30"),
+        ("QUOTA__SUBSCRIPTION__PER_MINUTE", "40"),
+        ("QUOTA__COMPUTE__VM__CAPACITY", "50"),
+        ("QUOTA__COMPUTE__VM__PER_MINUTE", "60"),
+    ];
+    let quota = from_variables(&variables).unwrap().quota;
+    assert_eq!((quota.replicas.unwrap().get(), quota.compute.vm), (3, Rate::new(50, 60)));
+    assert_eq!((quota.principal, quota.subscription), (Some(Rate::new(10, 20)), Some(Rate::new(30, 40))));
+
+    let half = from_variables(&[variables[4], ("TTL", "1m")]).unwrap_err();
+    assert_eq!(half, "ARMCACHE_QUOTA__COMPUTE__VM__CAPACITY: missing field `per_minute`");
+    let zero = from_variables(&[variables[4], (variables[5].0, "0")]).unwrap_err();
+    assert!(zero.starts_with("ARMCACHE_QUOTA__COMPUTE__VM__PER_MINUTE: invalid value"), "{zero}");
+}
+
+#[test]
+fn near_miss_of_a_variable_is_refused_with_its_spelling() {
+    for (given, meant) in [
+        ("TTL_COMPUTE", "TTL__COMPUTE"),
+        ("LOG_LEVEL", "LOG__LEVEL"),
+        ("REDIS_URL", "REDIS"),
+        ("UPSTREAM_CA_FILE", "UPSTREAM_CA"),
+        ("QUOTA_COMPUTE_VM_LIST_CAPACITY", "QUOTA__COMPUTE__VM_LIST__CAPACITY"),
+        ("CACHE_SIZE", "CACHE__<KEY>"),
+    ] {
+        let message = from_variables(&[(given, "1")]).unwrap_err();
+        assert_eq!(message, format!("ARMCACHE_{given}: is not a setting; did you mean ARMCACHE_{meant}?"));
+    }
+}
+
+#[test]
+fn variables_of_kubernetes_and_of_other_commands_change_nothing() {
+    let names = "PORT PORT_8443_TCP_ADDR SERVICE_HOST REDIS_PORT REDIS_PORT_6379_TCP REDIS_SERVICE_HOST \
+                 CONFIG TOKEN RECORDINGS SEED SEEDS";
+    let variables: Vec<_> = names.split(' ').map(|name| (name, "1")).collect();
+    assert_eq!(from_variables(&variables).unwrap(), Config::default());
 }
