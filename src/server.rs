@@ -42,8 +42,7 @@ impl Server {
     pub async fn bind(config: &Config) -> Result<Self, StartError> {
         config.validate()?;
         same_name::refuse_own_upstream(config).await?;
-        let needs_tls = !config.plain_http || config.connect_listen.is_some();
-        let certificates = needs_tls.then(|| Certificates::load(config).map(Arc::new)).transpose()?;
+        let certificates = needs_tls(config).then(|| Certificates::load(config).map(Arc::new)).transpose()?;
         let proxy = Proxy::new(config).await?;
         let shutdown = Shutdown::default();
         let data_port = Arc::new(DataPort::new(config, proxy.clone(), certificates.clone(), shutdown.begun.clone())?);
@@ -65,7 +64,8 @@ impl Server {
     /// Reads the files that [`Self::bind`] would, but makes and binds nothing.
     pub fn check(config: &Config) -> Result<(), StartError> {
         Proxy::check(config)?;
-        if config.tls_cert.is_some() {
+        // Loading would make a CA that is not there yet.
+        if config.tls_cert.is_some() || needs_tls(config) && config.ca_file()?.exists() {
             Certificates::load(config)?;
         }
         Ok(())
@@ -122,4 +122,8 @@ impl Server {
         }
         background.begun.cancel();
     }
+}
+
+fn needs_tls(config: &Config) -> bool {
+    !config.plain_http || config.connect_listen.is_some()
 }

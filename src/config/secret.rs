@@ -16,6 +16,11 @@ impl Secret {
     pub fn expose(&self) -> &str {
         &self.0
     }
+
+    /// Whether this is only what a secret prints as.
+    pub(super) fn is_placeholder(&self) -> bool {
+        self.0.trim() == HIDDEN
+    }
 }
 
 impl From<String> for Secret {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use rustls::pki_types::ServerName;
 
-use super::Limits;
+use super::{Limits, Secret};
 use crate::{Config, Origin, StartError};
 
 impl Config {
@@ -28,6 +28,13 @@ impl Config {
             "admin_token",
             "is empty",
         )?;
+        for (key, secret) in [("admin_token", &self.admin_token), ("redis", &self.redis)] {
+            require(
+                !secret.as_ref().is_some_and(Secret::is_placeholder),
+                key,
+                "is the placeholder that check-config prints for a secret; put the real value back",
+            )?;
+        }
         require(
             !self.shadow || self.redis.is_none(),
             "shadow",

@@ -119,3 +119,18 @@ fn unreadable_certificate_is_named() {
         );
     }
 }
+
+#[test]
+fn check_config_refuses_a_name_that_the_existing_ca_cannot_vouch_for() {
+    let state = tempdir().unwrap();
+    drop(Process::serve(BINARY, NO_UPSTREAM, |command| command.arg("--state-dir").arg(state.path())));
+    for (name, flag, passes) in
+        [("localhost", None, true), ("new.example", None, false), ("new.example", Some("--plain-http"), true)]
+    {
+        let mut command = harness::command(BINARY);
+        command.args(["check-config", "--upstream", NO_UPSTREAM, "--state-dir"]).arg(state.path()).args(flag);
+        let checked = command.env("ARMCACHE_TLS_NAMES", name).output().unwrap();
+        let message = String::from_utf8(checked.stderr).unwrap();
+        assert_eq!((checked.status.success(), message.contains("cannot vouch")), (passes, !passes), "{message}");
+    }
+}

@@ -88,6 +88,8 @@ fn bad_file_is_refused_with_its_line_and_cause() {
         ("tls_cert = \"a.pem\"", "tls_key", "both or neither"),
         ("[limits]\nread_timeout = \"0s\"", "limits.read_timeout", "above 0"),
         ("[[rules]]\nmax_ttl = \"1s\"", "rules", "a client or a principal"),
+        ("admin_token = \"(hidden)\"", "admin_token", "placeholder that check-config prints"),
+        ("redis = \"(hidden)\"", "redis", "placeholder that check-config prints"),
         ("redis = \"redis://:hunter2@localhost", "line 1, at `redis`", "string"),
     ] {
         let message = load(text).unwrap_err();
@@ -117,7 +119,7 @@ fn flags_override_variables_which_override_the_file() {
     let printed = String::from_utf8(command.output().unwrap().stdout).unwrap();
 
     assert!(!printed.contains("hunter2"));
-    let config = load(&printed).unwrap();
+    let config = load(printed.replace("(hidden)", "hunter2")).unwrap();
     assert_eq!((config.listen.port(), config.admin_listen.port(), config.limits.waiters), (5, 4, 7));
     assert_eq!([config.ttl.compute, config.ttl.network, config.ttl.catalog], [1, 2, 120].map(Duration::from_mins));
     assert_eq!(config.state_dir.unwrap(), folder.path().join("state"));
