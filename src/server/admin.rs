@@ -107,7 +107,7 @@ async fn list(State(admin): State<Arc<Admin>>, selection: Result<Query<Selection
     let listing = tokio::task::spawn_blocking(move || {
         let prefix = ArmPath::parse(prefix.as_deref().unwrap_or_default().trim());
         let mut entries = admin.proxy.entries();
-        entries.retain(|entry| entry.url.starts_with(prefix.as_str()));
+        entries.retain(|entry| is_under(&entry.url, &prefix));
         entries.sort_unstable_by(|a, b| a.url.cmp(&b.url));
         let total = entries.len();
         entries.truncate(limit.unwrap_or(DEFAULT_ENTRY_LIMIT));
@@ -125,6 +125,11 @@ async fn purge(State(admin): State<Arc<Admin>>, selection: Result<Query<Selectio
         Ok(_) => bad_request("give prefix=, a resource id or its leading segments; / stands for everything"),
         Err(rejection) => bad_request(&rejection.body_text()),
     }
+}
+
+/// By whole segments, as a purge goes: `rg` does not cover `rg2`.
+fn is_under(url: &str, prefix: &ArmPath) -> bool {
+    url.strip_prefix(prefix.as_str().trim_end_matches('/')).is_some_and(|rest| rest.starts_with(['/', '?']))
 }
 
 fn bad_request(message: &str) -> Response {

@@ -74,3 +74,16 @@ async fn entries_need_loopback_or_the_admin_token() {
         assert_eq!(wire::http1(wire::tcp(proxy.admin()).await, request).await.status, status, "{token:?}");
     }
 }
+
+#[tokio::test]
+async fn listing_matches_whole_segments() {
+    let scene = Scene::new(11).await;
+    let proxy = scene.serve(|command| command);
+    for rest in ["/virtualMachines/1", "/virtualMachines/1/instanceView", "/virtualMachines/10"] {
+        scene.get(&proxy, rest).await;
+    }
+    for (rest, total) in [("/virtualMachines/1", 2), ("/virtualMachines/", 3), ("/virtual", 0)] {
+        let listing = wire::plain(proxy.admin(), "GET", &format!("/entries?prefix={}{rest}", scene.pool)).await;
+        assert_eq!(listing.json()["total"], total, "{rest}");
+    }
+}
