@@ -17,7 +17,7 @@ use super::{
 use crate::{
     arm::{
         digest::Digest,
-        types::{SCALE_SET_VM, TypeId},
+        types::{SCALE_SET, SCALE_SET_VM, TypeId, VM},
     },
     config::TtlConfig,
     metrics::Metrics,
@@ -28,6 +28,7 @@ const MAX_REMEMBERED: usize = 16_384;
 const LISTS_AT_ONCE: usize = 4;
 
 pub(super) struct Refreshes {
+    /// Zero only if none of the lists that a search reads is cached.
     interval: Duration,
     latest: Mutex<Cache<Key, Arc<Refresh>>>,
     forced: IntCounter,
@@ -50,8 +51,9 @@ pub(super) enum Refreshed {
 impl Refreshes {
     pub(super) fn new(ttl: &TtlConfig, metrics: &Metrics) -> Self {
         let help = "Refreshes that an unknown node or provider id forced.";
+        let mut ttls = [SCALE_SET_VM, SCALE_SET, VM].into_iter().filter_map(TypeId::named).map(|kind| ttl.of(kind));
         Self {
-            interval: TypeId::named(SCALE_SET_VM).map_or(ttl.compute, |kind| ttl.of(kind)),
+            interval: ttls.find(|ttl| !ttl.is_zero()).unwrap_or_default(),
             latest: Mutex::new(Cache::new(MAX_REMEMBERED)),
             forced: metrics.counter("inventory_refreshes_total", help),
         }

@@ -247,3 +247,12 @@ async fn extra_resource_groups_and_skipping_plain_vms_are_options() {
     assert!(cluster.arm.requests().iter().all(|request| !request.url.contains("Compute/virtualMachines?")));
     cluster.json("nodes/plain?extraResourceGroups=second,third&skipPlainVMs=false").await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn refresh_finds_a_new_scale_set_even_if_its_vms_are_never_cached() {
+    let cluster =
+        Cluster::configured("ttl.types.'Microsoft.Compute/virtualMachineScaleSets/virtualMachines' = '0s'").await;
+    cluster.json("nodeGroups").await;
+    cluster.arm.group().add_scale_set(ScaleSet::uniform("new", 1));
+    assert_eq!(cluster.json("nodes/new000000").await["group"], "new");
+}
