@@ -18,7 +18,14 @@ pub(crate) struct Envelope<Members> {
 impl<Members> Envelope<Members> {
     /// Whether there is a link, under any spelling that a client might follow.
     pub(crate) fn has_link(&self) -> bool {
-        self.others.iter().any(|(name, link)| is_link_field(name) && !link.is_null() && link != "")
+        self.link().is_some()
+    }
+
+    pub(crate) fn link(&self) -> Option<&Value> {
+        self.others
+            .iter()
+            .find(|(name, link)| is_link_field(name) && !link.is_null() && *link != "")
+            .map(|(_, link)| link)
     }
 }
 

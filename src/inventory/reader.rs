@@ -6,7 +6,7 @@ use ahash::AHashSet;
 use bytes::Bytes;
 use http::{HeaderValue, StatusCode, header};
 use parking_lot::Mutex;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
 use super::{
@@ -16,11 +16,11 @@ use super::{
     resource_group::Target,
 };
 use crate::{
-    arm::{claims::Principal, digest::Digest, document::Sighting, route::Owner},
+    arm::{claims::Principal, digest::Digest, document::Sighting, page::Envelope, route::Owner},
     body,
     call::{Addressed, Call, Reply},
     failure::Failure,
-    layer::Stack,
+    layer::{Stack, paginate::MAX_PAGES},
     offload::offload,
     outcome::Outcome,
     store::Key,
@@ -28,7 +28,6 @@ use crate::{
 
 /// For all pages of a list that the cache did not merge.
 const LARGEST_LIST: usize = 256 << 20;
-const MAX_PAGES: usize = 2_000;
 
 pub(super) struct Reader {
     pub(super) inventory: Arc<Inventory>,
@@ -44,13 +43,6 @@ struct ReadList {
     fingerprint: u64,
     /// Whether ARM was asked after this request arrived.
     is_fresh: bool,
-}
-
-#[derive(Deserialize)]
-struct Page<Member> {
-    value: Vec<Member>,
-    #[serde(rename = "nextLink", alias = "nextlink")]
-    next_link: Option<String>,
 }
 
 impl Reader {
@@ -163,12 +155,14 @@ impl Reader {
         loop {
             let json = read_body(target, reply, LARGEST_LIST.saturating_sub(bytes)).await?;
             bytes += json.len();
-            let page: Page<I::Member> = parse(target, json).await?;
+            let page: Envelope<Vec<I::Member>> = parse(target, json).await?;
+            let link = page.link().cloned();
             members.extend(page.value);
-            let Some(link) = page.next_link.filter(|link| !link.is_empty()) else {
+            let Some(link) = link else {
                 return Ok(offload(bytes, move || I::new(members)).await);
             };
-            let Some(next_page) = self.inventory.upstream.strip(&link).filter(|rest| rest.starts_with('/')) else {
+            let next_page = link.as_str().and_then(|link| self.inventory.upstream.strip(link));
+            let Some(next_page) = next_page.filter(|rest| rest.starts_with('/')) else {
                 return Err(Problem::malformed(&target.0, "its nextLink leaves the upstream"));
             };
             if !followed.insert(Digest::of(&[next_page])) || followed.len() >= MAX_PAGES {

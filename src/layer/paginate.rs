@@ -21,7 +21,7 @@ use crate::{
     offload::offload,
 };
 
-const MAX_PAGES: usize = 2_000;
+pub(crate) const MAX_PAGES: usize = 2_000;
 
 pub(crate) struct Paginate {
     pub(crate) upstream: Origin,

@@ -110,3 +110,13 @@ async fn lists_are_shared_with_the_callers_own_reads_and_obey_its_no_cache() {
     let fresh = cluster.caller.with("cache-control", "no-cache").get(&url("nodes/pool_0")).await;
     assert_eq!(fresh.json()["powerState"], "stopped");
 }
+
+#[tokio::test(start_paused = true)]
+async fn list_is_read_to_its_end_under_any_spelling_of_its_link() {
+    for field in ["NextLink", "nextlink", "odata.nextLink", "@odata.nextLink"] {
+        let (cluster, set) = paged("").await;
+        let first = json!({"value": [], field: format!("https://arm.test{set}/virtualMachines?{VERSION}")});
+        cluster.arm.inject(Matcher::url("pool/virtualMachines"), Fault::Body(first.to_string()), 1);
+        assert_eq!(cluster.json("nodeGroups/pool/instances").await["value"].as_array().unwrap().len(), 10, "{field}");
+    }
+}
