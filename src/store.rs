@@ -8,6 +8,7 @@ pub(crate) mod gzip;
 pub(crate) mod local;
 pub(crate) mod misses;
 mod shared;
+pub(crate) mod sightings;
 pub(crate) mod tombstones;
 
 use std::{sync::Arc, time::Duration};

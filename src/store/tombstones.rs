@@ -121,7 +121,7 @@ impl Tombstones {
 
     /// Notes the sightings in an answer that ARM gave no earlier than `as_of`, and takes them out of it.
     /// Gives the stamps to move: a scale set that is gone takes its VMs' entries with it.
-    pub(crate) fn learn(
+    pub(super) fn learn(
         &self,
         principal: Principal,
         route: &Route,

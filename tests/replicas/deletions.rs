@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use arm_simulator::ScaleSet;
+use arm_simulator::{SUBSCRIPTION, ScaleSet};
 use serde_json::json;
 
 use crate::fleet::{url, with_healthy_fleet};
@@ -58,6 +58,21 @@ async fn scale_set_that_one_replica_saw_deleting_takes_no_update_on_another() {
             fleet.callers[0].get(&url(source)).await;
             assert!(is_refused(pool).await, "{pool}");
         }
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn replica_learns_of_a_vm_from_a_subscriptions_list_that_another_fetched() {
+    with_healthy_fleet(async |fleet| {
+        let id = fleet.arm.group().add_vm("vm", None);
+        let list = url(&format!("/subscriptions/{SUBSCRIPTION}/providers/Microsoft.Compute/virtualMachines"));
+        fleet.callers[0].get(&list).await;
+        assert!(fleet.callers[1].get(&list).await.is_hit());
+        fleet.arm.delete(&id);
+        assert_eq!(fleet.callers[1].get(&url(&id)).await.status, 404);
+        assert_eq!(fleet.callers[1].get(&url(&id)).await.cache_status(), "hit; detail=tombstone");
     })
     .await;
 }

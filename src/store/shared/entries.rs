@@ -19,6 +19,7 @@ use crate::{
     store::{
         Key, Look, SETTLING, SourceState, Start, Ticket,
         entry::Entry,
+        sightings,
         tombstones::{Epitaph, TombstoneState},
     },
 };
@@ -96,17 +97,14 @@ impl Replica {
             None => self.link.run::<Option<_>>(&script::VALUE.key(name)).await??,
         };
         let Decoded { mut entry, route, epitaphs } = codec::decode(name, value, clocks, self.max_entry_bytes).await?;
-        let tombstones = self.tombstones.clone();
-        let (entry, outdated) = offload(entry.document.sightings.len() * 256, move || {
-            tombstones.adopt(principal, &route.owners, &epitaphs, entry.start.sent);
-            let is_answer = entry.status == StatusCode::OK;
+        let sent = entry.start.sent;
+        self.tombstones.adopt(principal, &route.owners, &epitaphs, sent);
+        if entry.status == StatusCode::OK {
             let outdated =
-                is_answer.then(|| tombstones.learn(principal, &route, &mut entry.document, entry.start.sent));
-            (entry, outdated.unwrap_or_default())
-        })
-        .await;
-        if !outdated.is_empty() {
-            self.link.bump(&outdated).await;
+                sightings::learn(&self.tombstones, principal, &Arc::new(route), &mut entry.document, sent).await;
+            if !outdated.is_empty() {
+                self.link.bump(&outdated).await;
+            }
         }
         Some(entry)
     }
