@@ -41,6 +41,8 @@ pub(crate) struct LocalStore {
     stamps: Cells,
     slots: RwLock<unsync::Cache<Key, Slot, SlotWeight, RandomState, Floors>>,
     floors: Floors,
+    /// Each slot with an entry holds a clone, so the count is right however a slot goes.
+    entry_count: Arc<()>,
     etags: RwLock<unsync::Cache<Key, NotedEtag>>,
     misses: Mutex<Misses>,
     tombstones: Arc<Tombstones>,
@@ -49,6 +51,7 @@ pub(crate) struct LocalStore {
 struct Slot {
     answered: Ticket,
     entry: Option<Arc<Entry>>,
+    _counted: Option<Arc<()>>,
 }
 
 struct NotedEtag {
@@ -138,6 +141,7 @@ impl LocalStore {
             stamps: Cells::new(),
             slots: RwLock::new(unsync::Cache::with_options(options, SlotWeight, RandomState::new(), floors.clone())),
             floors,
+            entry_count: Arc::default(),
             etags: RwLock::new(unsync::Cache::new(MAX_ETAGS)),
             misses: Mutex::new(Misses::new()),
             tombstones: Arc::new(Tombstones::new(config)),
@@ -195,7 +199,12 @@ impl Store for LocalStore {
             // Freed after the lock is released: it may be megabytes.
             let _replaced = last.and_then(|slot| slot.entry.clone());
             let entry = entry.filter(|entry| entry.start.ticket > self.answered(&key, last));
-            slots.insert_with_lifecycle(key, Slot { answered: Ticket(self.clock.tick()), entry }, &mut evicted);
+            let _counted = entry.is_some().then(|| self.entry_count.clone());
+            slots.insert_with_lifecycle(
+                key,
+                Slot { answered: Ticket(self.clock.tick()), entry, _counted },
+                &mut evicted,
+            );
             drop(slots);
         }
         Eventual::Now(())
@@ -267,8 +276,7 @@ impl Store for LocalStore {
     }
 
     fn size(&self) -> (usize, u64) {
-        let slots = self.slots.read();
-        (slots.iter().filter(|(_, slot)| slot.entry.is_some()).count(), slots.weight())
+        (Arc::strong_count(&self.entry_count) - 1, self.slots.read().weight())
     }
 
     fn sweep(&self) {

@@ -188,3 +188,16 @@ async fn gzip_goes_only_to_callers_that_accept_it() {
     }
     assert_eq!(rig.calls().await, 1);
 }
+
+#[tokio::test]
+async fn entry_count_follows_what_is_stored_replaced_and_dropped() {
+    let rig = Wired::new().await;
+    rig.warm(&vm()).await;
+    rig.warm(SKUS).await;
+    let refresh = rig.caller.with("cache-control", "no-cache");
+    refresh.get(&vm()).await;
+    assert_eq!(rig.metric("cache_entries", &[]), 2.0);
+    rig.on("GET", &vm(), error(403, "AuthorizationFailed"));
+    refresh.get(&vm()).await;
+    assert_eq!(rig.metric("cache_entries", &[]), 1.0);
+}
