@@ -10,7 +10,6 @@ mod validate;
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use bytesize::ByteSize;
-use http::uri::{Authority, Scheme};
 use serde::{Deserialize, Serialize};
 
 pub use self::{
@@ -116,8 +115,7 @@ impl Default for Config {
 impl Config {
     /// Where requests are forwarded to.
     pub fn upstream_origin(&self) -> Origin {
-        let of_cloud = || Origin { scheme: Scheme::HTTPS, authority: Authority::from_static(self.cloud.arm_host()) };
-        self.upstream.clone().unwrap_or_else(of_cloud)
+        self.upstream.clone().unwrap_or_else(|| self.cloud.origin())
     }
 
     /// `state_dir`, or else `armcache` in the user's XDG state folder.

@@ -1,6 +1,9 @@
 //! The Azure clouds and their hosts.
 
+use http::uri::{Authority, Scheme};
 use serde::{Deserialize, Serialize};
+
+use super::origin::Origin;
 
 /// An Azure cloud. Parses from our names and the SDKs', in any letter case.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -26,6 +29,11 @@ impl Cloud {
             Self::UsGov => "management.usgovcloudapi.net",
             Self::China => "management.chinacloudapi.cn",
         }
+    }
+
+    /// Where this cloud's Resource Manager is.
+    pub fn origin(self) -> Origin {
+        Origin { scheme: Scheme::HTTPS, authority: Authority::from_static(self.arm_host()) }
     }
 
     /// The host that issues this cloud's tokens.

@@ -44,10 +44,9 @@ enum Destination {
 impl SameName {
     pub(super) fn new(config: &Config, data_port: Arc<DataPort>) -> Result<Self, StartError> {
         let upstream = Origin { scheme: http::uri::Scheme::HTTPS, ..config.upstream_origin() };
-        let of_cloud = Config { upstream: None, ..config.clone() }.upstream_origin();
         Ok(Self {
             data_port,
-            ours: [upstream, of_cloud],
+            ours: [upstream, config.cloud.origin()],
             tunnelled: config.tunnel_origins()?,
             dialer: Dialer::from_env(),
         })

@@ -59,8 +59,7 @@ impl WayIn {
 
 /// Go sends nothing for loopback through `HTTPS_PROXY`, so such an upstream goes by the cloud's name.
 fn arm_name(config: &Config) -> Origin {
-    let upstream = config.upstream.clone().filter(|upstream| !upstream.is_loopback());
-    Config { upstream, ..config.clone() }.upstream_origin()
+    config.upstream.clone().filter(|upstream| !upstream.is_loopback()).unwrap_or_else(|| config.cloud.origin())
 }
 
 fn data_url(config: &Config, to_do: &mut Vec<String>) -> Result<Origin, BoxError> {
