@@ -6,6 +6,7 @@ mod inventory;
 mod remote;
 mod serve;
 mod settings;
+mod terminal;
 
 use std::{
     io::{self, Write},

@@ -10,7 +10,10 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use tower::BoxError;
 
-use super::remote::{Remote, TOKEN_VARIABLE, authorization};
+use super::{
+    remote::{Remote, TOKEN_VARIABLE, authorization},
+    terminal::printable,
+};
 use crate::{
     Origin,
     arm::error::ArmError,
@@ -184,12 +187,4 @@ fn cell(value: &Value) -> String {
         Value::Object(fields) => fields.iter().map(|(key, it)| format!("{}={}", printable(key), cell(it))).collect(),
     };
     if parts.is_empty() { "-".into() } else { parts.join(",") }
-}
-
-/// Whoever can tag a VM chooses some of this text. What would steer a terminal is escaped as in JSON.
-fn printable(text: &str) -> String {
-    let reorders =
-        |c| matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let show = |c: char| if c.is_control() || reorders(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
-    text.chars().map(show).collect()
 }

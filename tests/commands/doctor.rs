@@ -135,7 +135,7 @@ fn refused_token_is_told() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn upstream_that_is_no_resource_manager_is_told_without_its_control_characters() {
-    let failing = serde_json::json!({ "error": { "message": "down\u{1b}[2J\nok" } });
+    let failing = serde_json::json!({ "error": { "message": "down\u{1b}[2J\u{202e}\nok" } });
     let answers = [
         (ResponseTemplate::new(200).set_body_string("<html>"), "is a Resource Manager"),
         (ResponseTemplate::new(200).set_body_json([1]), "is a Resource Manager"),
@@ -147,6 +147,6 @@ async fn upstream_that_is_no_resource_manager_is_told_without_its_control_charac
         let proxy = Process::serve(BINARY, &upstream.uri(), |command| command.arg("--plain-http"));
         let ended = Ended::of(&mut doctor(proxy.endpoint(), ""));
         assert_fails(&ended, "metadata", fix);
-        assert!(!ended.stdout.contains('\u{1b}'));
+        assert!(!ended.stdout.contains(['\u{1b}', '\u{202e}']));
     }
 }

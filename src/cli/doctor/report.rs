@@ -4,6 +4,8 @@ use std::io::{self, Write};
 
 use tower::BoxError;
 
+use crate::cli::terminal::printable;
+
 pub(super) enum Finding {
     Sound(String),
     Skipped(String),
@@ -50,5 +52,5 @@ impl Report {
 /// `text` may quote a server, which must not get to steer the terminal.
 fn print(verdict: &str, check: &str, text: &str) {
     // The exit status must tell, even if nobody reads this.
-    let _ = writeln!(io::stdout(), "{verdict:<5} {check:<11} {}", text.replace(char::is_control, " "));
+    let _ = writeln!(io::stdout(), "{verdict:<5} {check:<11} {}", printable(text));
 }
