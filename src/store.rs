@@ -95,6 +95,7 @@ pub(crate) trait Store: Send + Sync {
     ) -> Eventual<()>;
 
     /// Records an etag that has guarded a PUT. It lasts for `life`, however the route's stamps move.
+    /// A hit on the same etag leaves it held, since one can come between the PUT's failure and its bump.
     fn hold_etag(&self, principal: Principal, route: &Route, etag: &HeaderValue, life: Duration) -> Eventual<()>;
 
     /// The etag last recorded, if it is held, or is within [`GUARD_WINDOW`] and the route's stamps have not moved.

@@ -236,15 +236,22 @@ impl Store for LocalStore {
         let now = Instant::now();
         let is_noted = match (self.etags.read().get(&key), served) {
             (Some(noted), Some((etag, version))) => {
-                noted.etag == etag && noted.version == Some(version) && now + GUARD_WINDOW < noted.ends
+                noted.etag == etag
+                    && noted.version.is_none_or(|noted| noted == version)
+                    && now + GUARD_WINDOW < noted.ends
             }
             (noted, served) => noted.is_none() && served.is_none(),
         };
         match served {
             _ if is_noted => {}
             Some((etag, version)) => {
-                let ends = now + GUARD_WINDOW + ETAG_REFRESH;
-                self.etags.write().insert(key, NotedEtag { etag: etag.clone(), version: Some(version), ends })
+                let mut new =
+                    NotedEtag { etag: etag.clone(), version: Some(version), ends: now + GUARD_WINDOW + ETAG_REFRESH };
+                let mut etags = self.etags.write();
+                if let Some(held) = etags.peek(&key).filter(|noted| noted.holds(etag)) {
+                    (new.version, new.ends) = (None, new.ends.max(held.ends));
+                }
+                etags.insert(key, new);
             }
             None => drop(self.etags.write().remove(&key)),
         }
@@ -299,6 +306,10 @@ impl Store for LocalStore {
 }
 
 impl NotedEtag {
+    fn holds(&self, etag: &HeaderValue) -> bool {
+        self.version.is_none() && self.etag == etag && self.is_live()
+    }
+
     fn is_live(&self) -> bool {
         Instant::now() < self.ends
     }

@@ -270,3 +270,17 @@ async fn guard_of_a_failed_put_ends_with_a_verdict_a_fresh_read_or_its_minute() 
         assert_eq!(if_match(&cluster), None, "{end}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn hit_on_the_same_etag_does_not_weaken_the_guard_of_a_failed_put() {
+    let cluster = Cluster::new().await;
+    let address = cluster.group.add_public_ip("ip");
+    let body = cached(&cluster, &address).await;
+    cluster.arm.inject(Matcher::any(), Fault::Status(503), 1);
+    cluster.put(&address, &body).await;
+    cluster.get(&cluster.group.network("publicIPAddresses")).await;
+    assert_eq!(cluster.read(&address).await, MEMBER);
+    cluster.proxy.purge("/").await;
+    cluster.arm.touch(&address);
+    assert_eq!(cluster.put(&address, &body).await.status, 412);
+}

@@ -230,3 +230,20 @@ async fn retry_of_a_failed_put_is_guarded_on_another_replica() {
     })
     .await;
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn hit_on_the_same_etag_does_not_weaken_the_guard_of_a_failed_put() {
+    with_healthy_fleet(async |fleet| {
+        let id = fleet.arm.group().add_public_ip("ip");
+        fleet.warm(&url(&id)).await;
+        fleet.arm.inject(Matcher::any().method("PUT"), Fault::Status(503), 1);
+        fleet.callers[0].put(&url(&id), &json!({})).await;
+        fleet.callers[1].get(&url(&fleet.arm.group().network("publicIPAddresses"))).await;
+        assert!(fleet.callers[1].get(&url(&id)).await.is_hit());
+        fleet.proxies[1].purge("/").await;
+        fleet.arm.touch(&id);
+        assert_eq!(fleet.callers[2].put(&url(&id), &json!({})).await.status, 412);
+    })
+    .await;
+}

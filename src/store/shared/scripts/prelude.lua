@@ -42,7 +42,11 @@ local function keep_all(first, last, milliseconds)
 end
 
 -- Keeps the record's stamps KEYS[first..last] too, since one that expired would count as moved.
+-- A record that holds the same etag under any version stays so.
 local function set_record(key, record, milliseconds, first, last)
+  if call('GET', key) == ANY_VERSION .. string.sub(record, 17) then
+    return keep(key, tonumber(milliseconds))
+  end
   redis.call('SET', key, record, 'PX', milliseconds)
   keep_all(first, last, tonumber(milliseconds))
 end
