@@ -1,20 +1,22 @@
 //! Keeps a cached read from turning into a harmful write.
 
-use std::sync::Arc;
+mod deletions;
+
+use std::{sync::Arc, time::Duration};
 
 use http::{HeaderValue, Method, StatusCode, header};
 use serde::Deserialize;
 
 use super::{Middleware, Stack};
 use crate::{
-    arm::{claims::Principal, digest::Digest, query::Query, route::Route, types::SCALE_SET},
+    arm::{claims::Principal, query::Query, route::Route, types::SCALE_SET},
     call::{Answer, Call, Reply},
     eventual::Eventual,
     failure::Failure,
     outcome::Outcome,
     store::{
-        Key, Store,
-        tombstones::{Passing, Tombstones},
+        GUARD_WINDOW, Key, Store,
+        tombstones::{TombstoneState, Tombstones},
     },
 };
 
@@ -23,6 +25,7 @@ use crate::{
 pub(crate) struct Guard {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) tombstones: Arc<Tombstones>,
+    pub(crate) write_timeout: Duration,
 }
 
 impl Middleware for Guard {
@@ -65,29 +68,31 @@ impl Guard {
     }
 
     async fn write(self: Arc<Self>, principal: Principal, mut call: Call, next: Stack) -> Result<Reply, Failure> {
-        // First, since the check below is a GET that ends the record.
+        let (method, route, body) = (call.method.clone(), call.route.clone(), call.body.clone());
         let etag = self.etag_to_match(principal, &call).await;
-        if self.is_scale_set_deleting(principal, &call, &next).await {
-            return Err(Failure::ScaleSetDeleting);
+        if let Some(etag) = &etag {
+            // A caller may give up and try again while this try is still under way.
+            self.store.hold_etag(principal, &route, etag, self.write_timeout + GUARD_WINDOW).await;
+            call.headers.insert(header::IF_MATCH, etag.clone());
         }
-        let is_guarded = etag.is_some();
-        call.headers.extend(etag.map(|etag| (header::IF_MATCH, etag)));
-        let (method, route, deleted) = (call.method.clone(), call.route.clone(), deleted_by(&call));
-        let mut reply = next.run(call).await?;
-        if is_guarded {
+        let mut reply = match self.is_scale_set_deleting(principal, &call, &next).await {
+            true => Err(Failure::ScaleSetDeleting),
+            false => next.run(call).await,
+        };
+        let status = reply.as_ref().ok().map(|reply| reply.response.status());
+        if route.is_resource() && status.is_some_and(|status| ends_record(&method, status)) {
+            self.store.note_etag(principal, &route, None).await;
+        } else if let Some(etag) = &etag {
+            // This failure moves the stamps, but the retry has the same body and needs the same guard.
+            self.store.hold_etag(principal, &route, etag, GUARD_WINDOW).await;
+        }
+        if status.is_some_and(|status| status.is_success()) {
+            self.note_accepted(principal, &method, &route, body).await;
+        }
+        if let (Ok(reply), Some(_)) = (&mut reply, etag) {
             reply.outcome = Outcome::GuardedWrite;
         }
-        if reply.response.status().is_success() {
-            if let Some((collection, ids)) = deleted {
-                self.tombstones.deleted(Key(principal, collection), ids);
-                if method == Method::DELETE && route.is(SCALE_SET) {
-                    self.store.note_deleting(Key(principal, route.id)).await;
-                }
-            } else if let Some(owner) = route.own_mortal().filter(|_| method == Method::PUT) {
-                self.tombstones.revived(principal, owner);
-            }
-        }
-        Ok(reply)
+        reply
     }
 
     async fn etag_to_match(&self, principal: Principal, call: &Call) -> Option<HeaderValue> {
@@ -110,7 +115,7 @@ impl Guard {
     async fn is_scale_set_deleting(&self, principal: Principal, call: &Call, next: &Stack) -> bool {
         let is_update = [Method::PUT, Method::PATCH].contains(&call.method) && call.route.is(SCALE_SET);
         let Some(owner) = call.route.own_mortal().filter(|_| is_update) else { return false };
-        if self.tombstones.state(principal, owner) != Some(Passing::Deleting)
+        if self.tombstones.state(principal, owner) != Some(TombstoneState::Deleting)
             && !self.store.is_noted_deleting(Key(principal, owner.id)).await
         {
             return false;
@@ -123,25 +128,15 @@ impl Guard {
         let Ok(reply) = next.run(check).await else { return false };
         reply.response.status() == StatusCode::OK
             && reply.served.is_some()
-            && self.tombstones.state(principal, owner) == Some(Passing::Deleting)
+            && self.tombstones.state(principal, owner) == Some(TombstoneState::Deleting)
     }
 }
 
-/// The collection, and the VMs or scale sets in it, that a write deletes.
-fn deleted_by(call: &Call) -> Option<(Digest, Vec<Digest>)> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Instances {
-        instance_ids: Vec<String>,
+/// Whether the caller is done with what it read, after this answer to its write.
+fn ends_record(method: &Method, status: StatusCode) -> bool {
+    match *method {
+        Method::PUT => status.is_success() || status == StatusCode::PRECONDITION_FAILED,
+        Method::DELETE => status.is_success(),
+        _ => false,
     }
-    if call.method == Method::DELETE {
-        return call.route.own_mortal().map(|owner| (owner.collection, vec![owner.id]));
-    }
-    let scale_set = call.route.path.as_str().strip_suffix("/delete").filter(|_| call.method == Method::POST)?;
-    let Instances { instance_ids } = serde_json::from_slice(&call.body).ok()?;
-    let collection = format!("{scale_set}/virtualmachines");
-    Some((
-        Digest::of_id(&collection),
-        instance_ids.iter().map(|id| Digest::of_id(&format!("{collection}/{id}"))).collect(),
-    ))
 }

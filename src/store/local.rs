@@ -41,6 +41,8 @@ pub(crate) struct LocalStore {
     stamps: Cells,
     slots: RwLock<unsync::Cache<Key, Slot, SlotWeight, RandomState, Floors>>,
     floors: Floors,
+    /// Each slot with an entry holds a clone, so the count is right however a slot goes.
+    entry_count: Arc<()>,
     etags: RwLock<unsync::Cache<Key, NotedEtag>>,
     misses: Mutex<Misses>,
     tombstones: Arc<Tombstones>,
@@ -49,12 +51,14 @@ pub(crate) struct LocalStore {
 struct Slot {
     answered: Ticket,
     entry: Option<Arc<Entry>>,
+    _counted: Option<Arc<()>>,
 }
 
 struct NotedEtag {
     etag: HeaderValue,
-    version: Version,
-    noted: Instant,
+    /// `None` once it is held.
+    version: Option<Version>,
+    ends: Instant,
 }
 
 /// Nanoseconds since start, never the same twice.
@@ -137,6 +141,7 @@ impl LocalStore {
             stamps: Cells::new(),
             slots: RwLock::new(unsync::Cache::with_options(options, SlotWeight, RandomState::new(), floors.clone())),
             floors,
+            entry_count: Arc::default(),
             etags: RwLock::new(unsync::Cache::new(MAX_ETAGS)),
             misses: Mutex::new(Misses::new()),
             tombstones: Arc::new(Tombstones::new(config)),
@@ -194,7 +199,12 @@ impl Store for LocalStore {
             // Freed after the lock is released: it may be megabytes.
             let _replaced = last.and_then(|slot| slot.entry.clone());
             let entry = entry.filter(|entry| entry.start.ticket > self.answered(&key, last));
-            slots.insert_with_lifecycle(key, Slot { answered: Ticket(self.clock.tick()), entry }, &mut evicted);
+            let _counted = entry.is_some().then(|| self.entry_count.clone());
+            slots.insert_with_lifecycle(
+                key,
+                Slot { answered: Ticket(self.clock.tick()), entry, _counted },
+                &mut evicted,
+            );
             drop(slots);
         }
         Eventual::Now(())
@@ -226,25 +236,39 @@ impl Store for LocalStore {
         let now = Instant::now();
         let is_noted = match (self.etags.read().get(&key), served) {
             (Some(noted), Some((etag, version))) => {
-                noted.etag == etag && noted.version == version && now - noted.noted < ETAG_REFRESH
+                noted.etag == etag
+                    && noted.version.is_none_or(|noted| noted == version)
+                    && now + GUARD_WINDOW < noted.ends
             }
             (noted, served) => noted.is_none() && served.is_none(),
         };
         match served {
             _ if is_noted => {}
             Some((etag, version)) => {
-                self.etags.write().insert(key, NotedEtag { etag: etag.clone(), version, noted: now })
+                let mut new =
+                    NotedEtag { etag: etag.clone(), version: Some(version), ends: now + GUARD_WINDOW + ETAG_REFRESH };
+                let mut etags = self.etags.write();
+                if let Some(held) = etags.peek(&key).filter(|noted| noted.holds(etag)) {
+                    (new.version, new.ends) = (None, new.ends.max(held.ends));
+                }
+                etags.insert(key, new);
             }
             None => drop(self.etags.write().remove(&key)),
         }
         Eventual::Now(())
     }
 
+    fn hold_etag(&self, principal: Principal, route: &Route, etag: &HeaderValue, life: Duration) -> Eventual<()> {
+        let held = NotedEtag { etag: etag.clone(), version: None, ends: Instant::now() + life };
+        self.etags.write().insert(Key(principal, route.id), held);
+        Eventual::Now(())
+    }
+
     fn noted_etag(&self, principal: Principal, route: &Arc<Route>) -> Eventual<Option<HeaderValue>> {
         let etags = self.etags.read();
-        let noted = etags
-            .get(&Key(principal, route.id))
-            .filter(|noted| noted.is_live() && noted.version == self.version(&route.stamps));
+        let noted = etags.get(&Key(principal, route.id)).filter(|noted| {
+            noted.is_live() && noted.version.is_none_or(|version| version == self.version(&route.stamps))
+        });
         Eventual::Now(noted.map(|noted| noted.etag.clone()))
     }
 
@@ -259,8 +283,7 @@ impl Store for LocalStore {
     }
 
     fn size(&self) -> (usize, u64) {
-        let slots = self.slots.read();
-        (slots.iter().filter(|(_, slot)| slot.entry.is_some()).count(), slots.weight())
+        (Arc::strong_count(&self.entry_count) - 1, self.slots.read().weight())
     }
 
     fn sweep(&self) {
@@ -283,7 +306,11 @@ impl Store for LocalStore {
 }
 
 impl NotedEtag {
+    fn holds(&self, etag: &HeaderValue) -> bool {
+        self.version.is_none() && self.etag == etag && self.is_live()
+    }
+
     fn is_live(&self) -> bool {
-        self.noted.elapsed() < GUARD_WINDOW + ETAG_REFRESH
+        Instant::now() < self.ends
     }
 }

@@ -1,14 +1,15 @@
 //! What the store holds, and what happens when it holds something else.
 
-use std::io::Read;
+use std::{io::Read, time::Duration};
 
-use arm_simulator::{ScaleSet, revision_of};
+use arm_simulator::{Role, SUBSCRIPTION, ScaleSet, revision_of};
+use harness::Caller;
 use redis::cmd;
 use serde_json::json;
 
 use crate::fleet::{Fleet, url, with_healthy_fleet};
 
-/// Leaves entries, stamps, a ledger, a miss run and a guard record in the store.
+/// Leaves entries, stamps, the order of answers, a miss run and a guard record in the store.
 async fn populate(fleet: &Fleet) {
     let pool = fleet.arm.group().add_scale_set(ScaleSet::uniform("pool", 20));
     let set = url(&fleet.arm.group().add_availability_set("set"));
@@ -105,8 +106,8 @@ async fn evicted_stamps_do_not_revive_an_entry() {
 #[ignore = "needs redis-server"]
 async fn older_list_never_answers_after_a_newer_member_whatever_is_evicted() {
     with_healthy_fleet(async |fleet| {
-        for loses_ledger in [false, true] {
-            let id = fleet.arm.group().add_public_ip(&format!("ip-{loses_ledger}"));
+        for loses_answers in [false, true] {
+            let id = fleet.arm.group().add_public_ip(&format!("ip-{loses_answers}"));
             let list = url(&fleet.arm.group().network("publicIPAddresses"));
             fleet.callers[0].with("cache-control", "no-cache").get(&list).await;
             assert!(fleet.callers[2].get(&url(&id)).await.is_hit());
@@ -114,10 +115,52 @@ async fn older_list_never_answers_after_a_newer_member_whatever_is_evicted() {
             fleet.arm.touch(&id);
             let newer = fleet.callers[1].with("cache-control", "no-cache").get(&url(&id)).await;
             evicted = fleet.store.keys("entry").into_iter().filter(|key| !evicted.contains(key)).collect();
-            evicted.extend(fleet.store.keys("ledger").into_iter().filter(|_| loses_ledger));
+            evicted.extend(fleet.store.keys("answers").into_iter().filter(|_| loses_answers));
             fleet.store.query::<()>(cmd("DEL").arg(evicted));
             assert_eq!(fleet.callers[2].get(&url(&id)).await.body, newer.body);
         }
+    })
+    .await;
+}
+
+/// Each stamp and each set of answers, with the seconds that it has left.
+fn lives(fleet: &Fleet) -> Vec<(String, i64)> {
+    let keys = ["stamp", "answers"].into_iter().flat_map(|kind| fleet.store.keys(kind));
+    keys.map(|key| (key.clone(), fleet.store.query(cmd("TTL").arg(key)))).collect()
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn keys_outlast_a_minute_only_for_a_stored_answer() {
+    with_healthy_fleet(async |fleet| {
+        let disk = url(&fleet.arm.group().add_disk("data"));
+        let before = fleet.store.keys("*");
+        let new_lives = || lives(fleet).into_iter().filter(|(key, _)| !before.contains(key)).map(|(_, life)| life);
+        let stranger = Caller::new(&fleet.proxies[0], "made-up");
+        assert_eq!(stranger.get(&disk.replace(SUBSCRIPTION, "elsewhere")).await.status, 401);
+        assert!((50..=60).contains(&new_lives().max().unwrap()));
+
+        let newcomer = Caller::new(&fleet.proxies[0], &fleet.arm.token("newcomer", Role::Contributor));
+        assert!(!newcomer.get(&disk).await.is_hit() && newcomer.get(&disk).await.is_hit());
+        assert_eq!(new_lives().filter(|life| *life > 400).count(), 3, "its answers, and the type's and disk's stamps");
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn guard_outlives_the_entry_whose_stamps_it_shares() {
+    with_healthy_fleet(async |fleet| {
+        let id = fleet.arm.group().add_public_ip("ip");
+        fleet.callers[0].get(&url(&id)).await;
+        // As at the end of the entry's TTL.
+        for key in fleet.store.keys("stamp") {
+            fleet.store.query::<()>(cmd("EXPIRE").arg(key).arg(2));
+        }
+        assert!(fleet.callers[1].get(&url(&id)).await.is_hit());
+        fleet.arm.touch(&id);
+        tokio::time::sleep(Duration::from_millis(2100)).await;
+        assert_eq!(fleet.callers[2].put(&url(&id), &json!({})).await.status, 412);
     })
     .await;
 }

@@ -215,3 +215,35 @@ async fn large_entry_is_not_moved_for_each_reader() {
     })
     .await;
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn retry_of_a_failed_put_is_guarded_on_another_replica() {
+    with_healthy_fleet(async |fleet| {
+        let id = fleet.arm.group().add_public_ip("ip");
+        fleet.warm(&url(&id)).await;
+        fleet.arm.touch(&id);
+        fleet.arm.inject(Matcher::any().method("PUT"), Fault::Status(503), 2);
+        for (replica, status) in [(0, 503), (1, 503), (2, 412), (0, 200)] {
+            assert_eq!(fleet.callers[replica].put(&url(&id), &json!({})).await.status, status);
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn hit_on_the_same_etag_does_not_weaken_the_guard_of_a_failed_put() {
+    with_healthy_fleet(async |fleet| {
+        let id = fleet.arm.group().add_public_ip("ip");
+        fleet.warm(&url(&id)).await;
+        fleet.arm.inject(Matcher::any().method("PUT"), Fault::Status(503), 1);
+        fleet.callers[0].put(&url(&id), &json!({})).await;
+        fleet.callers[1].get(&url(&fleet.arm.group().network("publicIPAddresses"))).await;
+        assert!(fleet.callers[1].get(&url(&id)).await.is_hit());
+        fleet.proxies[1].purge("/").await;
+        fleet.arm.touch(&id);
+        assert_eq!(fleet.callers[2].put(&url(&id), &json!({})).await.status, 412);
+    })
+    .await;
+}

@@ -40,7 +40,12 @@ impl RecentEtags {
 }
 
 impl Replica {
-    pub(super) fn note_etag(self: &Arc<Self>, resource: Key, served: Option<(&HeaderValue, Version)>) -> Eventual<()> {
+    pub(super) fn note_etag(
+        self: &Arc<Self>,
+        resource: Key,
+        route: &Route,
+        served: Option<(&HeaderValue, Version)>,
+    ) -> Eventual<()> {
         if served.is_some_and(|served| self.etags.has(resource, served)) {
             return Eventual::Now(());
         }
@@ -49,8 +54,14 @@ impl Replica {
         call.key(names::guard_record(resource));
         if let Some((etag, version)) = served {
             call.arg([script::version_text(version).as_bytes(), etag.as_bytes()].concat());
-            call.arg(script::millis(RECORD_LIFE));
+            call.arg(script::millis(RECORD_LIFE)).key(names::stamps(&route.stamps));
         }
+        self.send(call, |_: Option<()>| ())
+    }
+
+    pub(super) fn hold_etag(self: &Arc<Self>, resource: Key, etag: &HeaderValue, life: Duration) -> Eventual<()> {
+        let mut call = script::call(&script::HOLD_ETAG);
+        call.key(names::guard_record(resource)).arg(etag.as_bytes()).arg(script::millis(life));
         self.send(call, |_: Option<()>| ())
     }
 

@@ -1,7 +1,13 @@
 -- Precedes every script. Times are microseconds on the store's clock.
 
--- Longer than any fetch. Stamps and ledgers are also kept for as long as the entries that need them.
 local KEEP_MS = 600000
+
+-- The life of a new stamp or set of answers, which a token that ARM then refuses can cause too.
+-- It outlasts a write's settling. The fetches, entries and guard records that need the key extend it.
+local BRIEF_MS = 35000
+
+-- A guard record is a version and then an etag. One that has guarded a PUT has this for its version.
+local ANY_VERSION = '----------------'
 
 local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
@@ -29,10 +35,26 @@ local function keep(key, milliseconds)
   end
 end
 
+local function keep_all(first, last, milliseconds)
+  for position = first, last do
+    keep(KEYS[position], milliseconds)
+  end
+end
+
+-- Keeps the record's stamps KEYS[first..last] too, since one that expired would count as moved.
+-- A record that holds the same etag under any version stays so.
+local function set_record(key, record, milliseconds, first, last)
+  if call('GET', key) == ANY_VERSION .. string.sub(record, 17) then
+    return keep(key, tonumber(milliseconds))
+  end
+  redis.call('SET', key, record, 'PX', milliseconds)
+  keep_all(first, last, tonumber(milliseconds))
+end
+
 -- A stamp is a random value and the time of the write that set it. ARGV[1] is fresh for each call.
 local function set_stamp(key, written)
   local value = ARGV[1] .. ' ' .. digits(written)
-  redis.call('SET', key, value, 'PX', KEEP_MS)
+  redis.call('SET', key, value, 'PX', BRIEF_MS)
   return value
 end
 
@@ -60,28 +82,28 @@ local function version_of(first, last)
   return string.sub(redis.sha1hex(table.concat(values, ',')), 1, 16), math.max(now - latest, 0)
 end
 
--- A ledger is one principal's sorted set of when each URL was last answered. Its member 'floor'
+-- `answers` is one principal's sorted set of when each URL was last answered. Its member 'floor'
 -- stands in for every mark that it lacks, and 'clock' is its last ticket. Being one key, it is
 -- evicted whole, and the next one starts with a floor above all that was lost.
-local function mark(ledger, member)
-  local score = tonumber(call('ZSCORE', ledger, member))
+local function mark(key, member)
+  local score = tonumber(call('ZSCORE', key, member))
   return score and score >= 0 and score < 2 ^ 53 and score or nil
 end
 
-local function answered(ledger, url)
-  return mark(ledger, url) or mark(ledger, 'floor') or now
+local function answered(answers, url)
+  return mark(answers, url) or mark(answers, 'floor') or now
 end
 
-local function next_ticket(ledger)
-  local clock = mark(ledger, 'clock')
-  if not clock or not mark(ledger, 'floor') then
+local function next_ticket(answers)
+  local clock = mark(answers, 'clock')
+  if not clock or not mark(answers, 'floor') then
     clock = now
-    redis.call('DEL', ledger)
-    redis.call('ZADD', ledger, digits(now), 'floor')
+    redis.call('DEL', answers)
+    redis.call('ZADD', answers, digits(now), 'floor')
   end
   local ticket = math.max(now, clock + 1)
-  redis.call('ZADD', ledger, digits(ticket), 'clock')
-  keep(ledger, KEEP_MS)
+  redis.call('ZADD', answers, digits(ticket), 'clock')
+  keep(answers, BRIEF_MS)
   return ticket
 end
 
