@@ -2,17 +2,12 @@
 //!
 //! `cargo bench --bench replicas` needs redis-server or valkey-server, and takes about 15 s.
 
-#[path = "../tests/replicas/server.rs"]
-#[expect(dead_code, reason = "the benchmark causes no outage")]
-mod server;
-
 use std::time::{Duration, Instant};
 
 use arm_simulator::{Role, ScaleSet, Simulator};
 use armcache::{Config, Proxy};
 use futures_util::future::join_all;
-use harness::{Caller, metric, proxy_before};
-use server::Server;
+use harness::{Caller, Redis, metric, proxy_before};
 use tokio::time::sleep;
 
 const SPAN: Duration = Duration::from_secs(1);
@@ -37,14 +32,14 @@ async fn time_hits(caller: &Caller, targets: &[String]) -> Option<Vec<Duration>>
 }
 
 /// The time that the store has spent on scripts.
-fn script_micros(store: &Server) -> f64 {
+fn script_micros(store: &Redis) -> f64 {
     let statistics: redis::InfoDict = store.query(redis::cmd("INFO").arg("commandstats"));
     let line: String = statistics.get("cmdstat_evalsha").unwrap_or_default();
     line.split(',').find_map(|field| field.strip_prefix("usec=")?.parse().ok()).unwrap_or(0.0)
 }
 
 /// One row's figures. `None` if a read missed.
-async fn measure(proxy: &Proxy, store: &Server, callers: &[Caller], targets: &[String]) -> Option<String> {
+async fn measure(proxy: &Proxy, store: &Redis, callers: &[Caller], targets: &[String]) -> Option<String> {
     let (trips, micros, began) = (reading(proxy, "store_round_trips_total"), script_micros(store), Instant::now());
     let times = join_all(callers.iter().map(|caller| time_hits(caller, targets))).await;
     let mut times = times.into_iter().collect::<Option<Vec<_>>>()?.concat();
@@ -60,7 +55,7 @@ async fn measure(proxy: &Proxy, store: &Server, callers: &[Caller], targets: &[S
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let (arm, store) = (Simulator::default(), Server::start().await);
+    let (arm, store) = (Simulator::default(), Redis::start().await);
     let pool = arm.group().add_scale_set(ScaleSet::uniform("pool", NODES));
     let nics = (0..NODES).map(|node| url(&format!("{pool}/virtualMachines/{node}/networkInterfaces/nic")));
     let (address, list) = (url(&arm.group().add_public_ip("ip")), url(&format!("{pool}/networkInterfaces")));

@@ -80,7 +80,7 @@ async fn play(name: &'static str, endpoint: &str, arm: &Simulator, cluster: &Clu
     let style = ProgressStyle::with_template("{prefix:<16} {bar:40} {pos:>4}/{len} nodes, {elapsed}")?;
     let progress = ProgressBar::new(NODES).with_style(style).with_prefix(name);
     progress.enable_steady_tick(Duration::from_millis(200));
-    let (target, start) = (Target::new(arm, vec![endpoint.to_owned()]), Instant::now());
+    let (target, start) = (Target::new(arm, vec![endpoint.to_owned()], Duration::ZERO), Instant::now());
     sweep::plain(cluster, &target, &progress).await;
     progress.finish_and_clear();
     let counters = arm.counters();

@@ -4,16 +4,20 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http_body::{Body as _, Frame};
 use http_body_util::{BodyExt, BodyStream, Either, Full, StreamBody, combinators::UnsyncBoxBody};
-use tokio::task::coop::consume_budget;
+use tokio::task::yield_now;
 use tower::BoxError;
 
-use crate::offload::offload;
+use crate::offload::{freed_aside, offload};
 
 /// A large body is gathered in blocks, since copying megabytes at once would stall an I/O thread.
 const BLOCK: usize = 1 << 20;
+/// Read before other requests get a turn. A fast or gzipped answer can give megabytes without a wait.
+const TURN: usize = 256 * 1024;
 
 /// Bytes in memory, or a stream from ARM.
 pub type Body = Either<Full<Bytes>, UnsyncBoxBody<Bytes, BoxError>>;
+
+type Buffered = Result<Option<Bytes>, BoxError>;
 
 pub(crate) fn whole(bytes: impl Into<Bytes>) -> Body {
     Either::Left(Full::new(bytes.into()))
@@ -32,21 +36,43 @@ fn prepend(start: Vec<Bytes>, rest: Body) -> Body {
     streamed(StreamBody::new(start.chain(BodyStream::new(rest))))
 }
 
-/// Reads `body` to its end, or until `fits` refuses the length so far, and gives `None` then.
+/// The bytes of a body that is not a stream.
+pub(crate) fn in_memory(body: &Body) -> Option<Bytes> {
+    let Either::Left(full) = body else { return None };
+    Some(full.clone().into_inner().unwrap_or_default())
+}
+
+/// Reads a stream to its end, or until `fits` refuses the length so far, and gives `None` then.
 ///
 /// Unless it fails, `body` can still be sent on in full afterwards.
-pub(crate) async fn buffer(body: &mut Body, mut fits: impl FnMut(usize) -> bool) -> Result<Option<Bytes>, BoxError> {
-    if let Either::Left(full) = body {
-        return Ok(Some(full.clone().collect().await?.to_bytes()));
+pub(crate) fn buffer(body: &mut Body, fits: impl FnMut(usize) -> bool) -> impl Future<Output = Buffered> {
+    gather(body, fits, false)
+}
+
+/// As [`buffer`], into memory of its own with no spare room, or the cache would weigh more than it knows.
+pub(crate) fn buffer_to_keep(body: &mut Body, fits: impl FnMut(usize) -> bool) -> impl Future<Output = Buffered> {
+    gather(body, fits, true)
+}
+
+async fn gather(body: &mut Body, mut fits: impl FnMut(usize) -> bool, is_kept: bool) -> Buffered {
+    if let Some(bytes) = in_memory(body) {
+        return Ok(Some(bytes));
     }
     let promised = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
     if !fits(promised) {
         return Ok(None);
     }
-    let (mut blocks, mut length) = (Vec::new(), 0);
-    let mut block = Vec::with_capacity(promised.min(BLOCK));
+    let (mut blocks, mut length, mut yielded_at) = (Vec::new(), 0, 0);
+    let mut block = Vec::new();
     while let Some(frame) = body.frame().await {
         let data = frame?.into_data().unwrap_or_default();
+        if length == 0 {
+            if !is_kept && data.len() == promised && body.is_end_stream() {
+                *body = whole(data.clone());
+                return Ok(Some(data));
+            }
+            block.reserve_exact(promised.min(BLOCK));
+        }
         length += data.len();
         if block.len() + data.len() > BLOCK {
             blocks.extend([Bytes::from(std::mem::take(&mut block)), data]);
@@ -61,10 +87,11 @@ pub(crate) async fn buffer(body: &mut Body, mut fits: impl FnMut(usize) -> bool)
         if body.is_end_stream() {
             break;
         }
-        // Inflating can give many frames without a single wait.
-        consume_budget().await;
+        if length - yielded_at >= TURN {
+            yielded_at = length;
+            yield_now().await;
+        }
     }
-    // What is stored must have no spare room, or the cache would weigh more than it knows.
     let bytes = match length == block.capacity() && blocks.is_empty() {
         true => Bytes::from(block),
         false => offload(length, move || join(blocks.into_iter().chain([block.into()]), length)).await,
@@ -77,5 +104,5 @@ pub(crate) async fn buffer(body: &mut Body, mut fits: impl FnMut(usize) -> bool)
 fn join(blocks: impl Iterator<Item = Bytes>, length: usize) -> Bytes {
     let mut joined = Vec::with_capacity(length);
     blocks.for_each(|block| joined.extend_from_slice(&block));
-    joined.into()
+    freed_aside(joined)
 }

@@ -1,6 +1,9 @@
 //! What travels down the stack, and what comes back up.
 
-use std::sync::Arc;
+use std::{
+    ops::{Deref, DerefMut},
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use http::{HeaderMap, Method, Response, header, uri::PathAndQuery};
@@ -115,7 +118,10 @@ impl Request {
     }
 }
 
-pub(crate) struct Reply {
+/// Boxed for the same reason as a [`Call`].
+pub(crate) struct Reply(Box<ReplyFields>);
+
+pub(crate) struct ReplyFields {
     pub(crate) response: Response<Body>,
     pub(crate) outcome: Outcome,
     /// Set when the body is a stored answer or a part of one. Such a body holds no links.
@@ -126,7 +132,16 @@ pub(crate) struct Reply {
 
 impl Reply {
     pub(crate) fn new(response: Response<Body>, outcome: Outcome) -> Self {
-        Self { response, outcome, served: None, pages: None }
+        Self::of_stored(response, outcome, None)
+    }
+
+    #[inline]
+    pub(crate) fn of_stored(response: Response<Body>, outcome: Outcome, served: Option<Served>) -> Self {
+        Self(Box::new(ReplyFields { response, outcome, served, pages: None }))
+    }
+
+    pub(crate) fn into_response(self) -> Response<Body> {
+        self.0.response
     }
 
     pub(crate) fn from_arm(response: Response<Body>, route: &Route) -> Self {
@@ -138,6 +153,20 @@ impl Reply {
                 Action::Write(_) => Outcome::Write,
             },
         )
+    }
+}
+
+impl Deref for Reply {
+    type Target = ReplyFields;
+
+    fn deref(&self) -> &ReplyFields {
+        &self.0
+    }
+}
+
+impl DerefMut for Reply {
+    fn deref_mut(&mut self) -> &mut ReplyFields {
+        &mut self.0
     }
 }
 

@@ -21,6 +21,8 @@ pub use self::{
 };
 use crate::{Cloud, Origin, StartError};
 
+const REPLICAS_IF_SHARED: u32 = 3;
+
 /// The certificate of our own CA, in the state folder.
 pub(crate) const CA_FILE: &str = "ca.pem";
 
@@ -116,6 +118,11 @@ impl Config {
     /// Where requests are forwarded to.
     pub fn upstream_origin(&self) -> Origin {
         self.upstream.clone().unwrap_or_else(|| self.cloud.origin())
+    }
+
+    /// How many processes are taken to share the callers.
+    pub(crate) fn replicas(&self) -> u32 {
+        self.quota.replicas.map_or(if self.redis.is_some() { REPLICAS_IF_SHARED } else { 1 }, Into::into)
     }
 
     /// `state_dir`, or else `armcache` in the user's XDG state folder.

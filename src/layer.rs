@@ -12,18 +12,11 @@ pub(crate) mod paginate;
 pub(crate) mod shadow;
 pub(crate) mod throttle;
 
-use std::{
-    sync::Arc,
-    task::{Context, Poll},
-};
+use std::sync::Arc;
 
-use tower::{Layer, Service, layer::layer_fn};
+use tower::{Layer, layer::layer_fn};
 
-use crate::{
-    call::{Answer, Call, Reply},
-    eventual::EventualFuture,
-    failure::Failure,
-};
+use crate::call::{Answer, Call};
 
 pub(crate) trait Middleware: Send + Sync + Sized + 'static {
     fn handle(self: &Arc<Self>, call: Call, next: &Stack) -> Answer;
@@ -37,7 +30,7 @@ pub(crate) fn layer<M: Middleware>(middleware: M) -> impl Layer<Stack, Service =
     })
 }
 
-/// The layers from some point down. Always ready: each layer bounds its own waiting.
+/// The layers from some point down. Each layer bounds its own waiting.
 #[derive(Clone)]
 pub(crate) struct Stack(Arc<dyn Fn(Call) -> Answer + Send + Sync>);
 
@@ -48,19 +41,5 @@ impl Stack {
 
     pub(crate) fn run(&self, call: Call) -> Answer {
         (self.0)(call)
-    }
-}
-
-impl Service<Call> for Stack {
-    type Response = Reply;
-    type Error = Failure;
-    type Future = EventualFuture<Result<Reply, Failure>>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Failure>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, call: Call) -> Self::Future {
-        self.run(call).into_future()
     }
 }

@@ -20,8 +20,10 @@ mod server;
 mod start_error;
 mod store;
 mod text_file;
+mod tls;
 mod token;
 mod upstream;
+mod wire;
 
 pub use self::{
     arm::{client::ClientFamily, cloud::Cloud, origin::Origin},

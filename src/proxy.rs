@@ -16,6 +16,7 @@ use tower::{Service, ServiceBuilder};
 use crate::{
     Body, Config, StartError, Transport,
     arm::{effect::stamps_under, path::ArmPath},
+    call::Reply,
     eventual::{Eventual, EventualFuture},
     inventory::Inventory,
     layer::{
@@ -62,7 +63,7 @@ impl Proxy {
 
     /// Fails where [`Self::new`] would, but starts nothing.
     pub(crate) fn check(config: &Config) -> Result<(), StartError> {
-        client::transport(config)?;
+        drop(client::connector(config)?);
         store::check(config)?;
         Inventory::check(config)
     }
@@ -155,7 +156,7 @@ impl Proxy {
     {
         self.0.classify.call(request).then(&self.0, |parts, call| match call {
             Ok(call) => parts.stack.run(call).then(&(), |(), reply| {
-                Eventual::Now(wrap(reply.map_or_else(|failure| failure.to_response(), |reply| reply.response)))
+                Eventual::Now(wrap(reply.map_or_else(|failure| failure.to_response(), Reply::into_response)))
             }),
             Err(failure) => Eventual::Now(wrap(observe::refuse(&parts.metrics, failure))),
         })

@@ -7,7 +7,7 @@ mod connection;
 mod listener;
 mod same_name;
 mod socket;
-mod wire;
+mod streams;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 

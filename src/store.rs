@@ -74,8 +74,9 @@ pub(crate) trait Store: Send + Sync {
     /// Moves stamps. Done when no later look, on any replica, can miss it.
     fn bump(&self, stamps: Vec<Stamp>) -> Eventual<()>;
 
-    /// Asks to be the one replica that fetches `route`, or waits for the one that is.
-    fn lease(&self, _principal: Principal, _route: &Arc<Route>) -> Eventual<Lease> {
+    /// Asks to be the one replica that fetches `route` in `lane`, or waits for the one that is.
+    /// An answer whose fetch began after `floor` is as good as one that was waited for.
+    fn lease(&self, _lane: Key, _principal: Principal, _route: &Arc<Route>, _floor: Ticket) -> Eventual<Lease> {
         Eventual::Now(Lease::Ours(Box::new(())))
     }
 

@@ -1,20 +1,21 @@
 //! The end of the stack: sends a call to ARM.
 
 pub(crate) mod client;
+mod pool;
 mod transport;
 mod verifier;
 
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, header};
 use http_body_util::Full;
 use prometheus::{HistogramVec, IntCounterVec};
 use tokio::time::{Instant, timeout_at};
 
 pub use self::transport::Transport;
 use crate::{
-    Config, Origin,
+    Config,
     arm::route::Action,
     body,
     call::{Call, Reply},
@@ -38,7 +39,6 @@ const HOP_BY_HOP: [HeaderName; 9] = [
 
 pub(crate) struct Upstream {
     transport: Transport,
-    origin: Origin,
     host: HeaderValue,
     via: HeaderValue,
     read_timeout: Duration,
@@ -58,7 +58,6 @@ impl Upstream {
         let upstream = Arc::new(Self {
             transport,
             host: HeaderValue::from_str(host).expect("an authority is a valid header value"),
-            origin,
             via,
             read_timeout: config.limits.read_timeout,
             write_timeout: config.limits.write_timeout,
@@ -93,13 +92,14 @@ impl Upstream {
 
     async fn exchange(&self, mut call: Call) -> Result<Reply, Failure> {
         let (fill, route) = (call.fill.take(), call.route.clone());
-        let request = self.request(call, fill.is_some())?;
+        let request = self.request(call, fill.is_some());
         if let Some(fill) = &fill {
             fill.clone().depart().await;
         }
         let response = self.transport.send(request).await.map_err(|error| Failure::upstream(&*error))?;
-        let mut response = transport::inflate(response).await;
+        let mut response = transport::inflate(response);
         remove_hop_by_hop(response.headers_mut());
+        mark_request_ids(response.headers_mut());
         // ARM's HTTP version and reason phrase are not the caller's.
         *response.version_mut() = http::Version::default();
         response.extensions_mut().clear();
@@ -112,14 +112,15 @@ impl Upstream {
                 held += more;
                 fill.reserve(more)
             };
-            let whole =
-                body::buffer(reply.response.body_mut(), fits).await.map_err(|error| Failure::upstream(&*error))?;
+            let whole = body::buffer_to_keep(reply.response.body_mut(), fits)
+                .await
+                .map_err(|error| Failure::upstream(&*error))?;
             reply.pages = whole.map(|_| 1);
         }
         Ok(reply)
     }
 
-    fn request(&self, call: Call, is_fill: bool) -> Result<Request<Full<Bytes>>, Failure> {
+    fn request(&self, call: Call, is_fill: bool) -> Request<Full<Bytes>> {
         let mut headers = call.headers;
         remove_hop_by_hop(&mut headers);
         // ARM sets `Referer` itself, and providers build their links from it.
@@ -133,15 +134,18 @@ impl Upstream {
         headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static(if is_fill { "gzip" } else { "identity" }));
         headers.insert(header::HOST, self.host.clone());
         headers.append(header::VIA, self.via.clone());
-        let uri = Uri::builder()
-            .scheme(self.origin.scheme.clone())
-            .authority(self.origin.authority.clone())
-            .path_and_query(call.target);
         let mut request = Request::new(Full::new(call.body));
-        *request.uri_mut() = uri.build().map_err(|error| Failure::BadRequest(error.to_string().into()))?;
+        *request.uri_mut() = call.target.into();
         *request.method_mut() = call.method;
         *request.headers_mut() = headers;
-        Ok(request)
+        request
+    }
+}
+
+/// Keeps ids out of HPACK's table, where they would push out the headers that do repeat.
+fn mark_request_ids(headers: &mut HeaderMap) {
+    for (name, value) in headers.iter_mut() {
+        value.set_sensitive(name.as_str().ends_with("-request-id") || name == "x-msedge-ref");
     }
 }
 

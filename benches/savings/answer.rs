@@ -1,6 +1,6 @@
 //! What a modelled client takes from a response body.
 
-use std::{collections::HashMap, io::Read, sync::Arc, time::Duration};
+use std::{collections::HashMap, io::Read, sync::Arc};
 
 use bytes::Bytes;
 use flate2::read::MultiGzDecoder;
@@ -10,9 +10,6 @@ use serde::Deserialize;
 
 use crate::ledger::Revisions;
 
-/// How fast a client is taken to decode JSON. Without it, a list from a cache would cost no time.
-const DECODED_BYTES_PER_SECOND: f64 = 100e6;
-
 /// A resource, a page of a list, an operation's status or an error.
 #[derive(Clone, Default)]
 pub(crate) struct Answer {
@@ -20,7 +17,7 @@ pub(crate) struct Answer {
     pub(crate) next_link: Option<String>,
     pub(crate) operation_status: Option<String>,
     pub(crate) error_code: Option<String>,
-    pub(crate) decoding_time: Duration,
+    pub(crate) json_bytes: usize,
 }
 
 #[derive(Default, Deserialize)]
@@ -71,6 +68,6 @@ fn parse(response: &Response<Bytes>) -> Answer {
         next_link: document.next_link,
         operation_status: document.status,
         error_code: document.error.map(|error| error.code),
-        decoding_time: Duration::from_secs_f64(json.len() as f64 / DECODED_BYTES_PER_SECOND),
+        json_bytes: json.len(),
     }
 }

@@ -52,7 +52,7 @@ impl Cell {
             let scene = self.workload.prepare(self.nodes);
             let upstream = scene.arm.serve().await.expect("loopback has a free port");
             let contender = self.contender.start(&scene.arm, &upstream).await;
-            let target = Target::new(&scene.arm, contender.endpoints.clone());
+            let target = Target::new(&scene.arm, contender.endpoints.clone(), self.workload.decoding_time());
             let (progress, mut delays, start) = (ProgressBar::hidden(), Vec::new(), Instant::now());
             tokio::select! {
                 () = scene.play(&target, &progress) => {}

@@ -48,13 +48,15 @@ pub(crate) struct Target {
     http: legacy::Client<HttpConnector, Full<Bytes>>,
     random: Mutex<fastrand::Rng>,
     decoder: Decoder,
+    /// How long a client is taken to need for each megabyte of JSON.
+    decoding_time: Duration,
     ledger: Ledger,
     pub(crate) tally: Tally,
 }
 
 impl Target {
     /// Each request goes to one of `endpoints`, at random.
-    pub(crate) fn new(arm: &Simulator, endpoints: Vec<String>) -> Self {
+    pub(crate) fn new(arm: &Simulator, endpoints: Vec<String>, decoding_time: Duration) -> Self {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
         Self {
@@ -63,6 +65,7 @@ impl Target {
             http: legacy::Client::builder(TokioExecutor::new()).build(connector),
             random: Mutex::new(fastrand::Rng::with_seed(1)),
             decoder: Decoder::default(),
+            decoding_time,
             ledger: Ledger::new(arm),
             tally: Tally::default(),
         }
@@ -143,9 +146,10 @@ impl Client<'_> {
             if let Ok(Some(response)) = timeout(TIMEOUT, self.exchange(method.clone(), url, body)).await {
                 let answer = self.target.decoder.decode(&response);
                 if response.status().is_success() {
+                    let decoding = self.target.decoding_time.mul_f64(answer.json_bytes as f64 / 1e6);
                     // A timer cannot wait less than a millisecond.
-                    if answer.decoding_time >= Duration::from_millis(1) {
-                        sleep(answer.decoding_time).await;
+                    if decoding >= Duration::from_millis(1) {
+                        sleep(decoding).await;
                     }
                     return (response.into_parts().0.headers, answer);
                 }

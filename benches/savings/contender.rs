@@ -4,12 +4,9 @@ use std::process::Command;
 
 use arm_simulator::{Server, Simulator};
 use clap::ValueEnum;
-use harness::Process;
+use harness::{Process, Redis};
 
-use crate::{
-    nginx::{self, Nginx},
-    redis_server,
-};
+use crate::nginx::{self, Nginx};
 
 const REPLICAS: usize = 3;
 
@@ -28,7 +25,7 @@ pub(crate) struct Running {
     pub(crate) endpoints: Vec<String>,
     proxies: Vec<Process>,
     nginx: Option<Nginx>,
-    redis: Option<redis_server::Server>,
+    redis: Option<Redis>,
 }
 
 impl Contender {
@@ -57,7 +54,7 @@ impl Contender {
             }
             Self::Armcache => running.add_armcache(upstream, &[]),
             Self::Replicas => {
-                let url = running.redis.insert(redis_server::Server::start().await).url();
+                let url = running.redis.insert(Redis::start().await).url();
                 (0..REPLICAS).for_each(|_| running.add_armcache(upstream, &["--redis", &url]));
             }
         }

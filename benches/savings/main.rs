@@ -11,9 +11,6 @@ mod contender;
 mod controllers;
 mod ledger;
 mod nginx;
-#[allow(dead_code)]
-#[path = "../../tests/replicas/server.rs"]
-mod redis_server;
 mod report;
 mod sweep;
 mod terraform;
@@ -28,6 +25,8 @@ use crate::{cell::Cell, contender::Contender, workload::Workload};
 /// A cell needs the CPU mostly as it starts, and in proportion to its size, so starts are spread out.
 const PAUSE_PER_CELL: Duration = Duration::from_millis(500);
 const PAUSE_PER_NODE: Duration = Duration::from_millis(1);
+/// With `disableAPICallCache` callers need both cores, until the three lists that a full bucket allows have expired.
+const FIRST_LISTS: Duration = Duration::from_secs(15);
 
 /// Counts the ARM calls that modelled clients make directly, through nginx and through armcache.
 #[derive(Parser)]
@@ -51,7 +50,7 @@ struct Flags {
 }
 
 impl Flags {
-    /// The sweep goes first, onto an idle machine: through a cache it is a race against one TTL. Then
+    /// The two sweeps go first, onto an idle machine: through a cache they are races against one TTL. Then
     /// the largest, since they run longest.
     fn cells(&self) -> Vec<Cell> {
         let mut cells = BTreeSet::new();
@@ -61,9 +60,16 @@ impl Flags {
             }
         }
         let mut cells = Vec::from_iter(cells);
-        cells.sort_by_key(|cell| (cell.workload != Workload::Sweep, Reverse(cell.nodes)));
+        cells.sort_by_key(|cell| {
+            (cell.workload != Workload::Sweep, cell.workload != Workload::UncachedSweep, Reverse(cell.nodes))
+        });
         cells
     }
+}
+
+fn pause_after(cell: Cell) -> Duration {
+    let is_flat_out = cell.workload == Workload::UncachedSweep && cell.contender != Contender::Direct;
+    if is_flat_out && cell.nodes >= 1000 { FIRST_LISTS } else { PAUSE_PER_CELL + PAUSE_PER_NODE * cell.nodes as u32 }
 }
 
 fn main() -> ExitCode {
@@ -86,7 +92,7 @@ fn main() -> ExitCode {
                 eprintln!("{:>14} {} lag {:.1?}", cell.workload, report::row(&cell, &measurement), measurement.lag);
                 (cell, measurement)
             });
-            thread::sleep(PAUSE_PER_CELL + PAUSE_PER_NODE * cell.nodes as u32);
+            thread::sleep(pause_after(cell));
             running
         };
         let running: Vec<_> = flags.cells().into_iter().map(start).collect();

@@ -8,9 +8,8 @@ use std::{
 };
 
 use armcache::config::TtlConfig;
+use harness::free_port;
 use tempfile::TempDir;
-
-use crate::redis_server::free_port;
 
 /// Killed when dropped.
 pub(crate) struct Nginx {

@@ -16,7 +16,7 @@ const TOLERATED_LAG: Duration = Duration::from_millis(10);
 const METHOD: &str = "\
 Each row has a simulated ARM of its own, with the documented quotas: reads take 60 to 140 ms, a page of 100 items \
 200 ms, and writes 300 to 600 ms. Under 1,000 nodes a cluster has three scale sets, and from there one per 1,000 nodes. \
-Clients follow `nextLink` and poll links, decode JSON at 100 MB/s, hold all reads of a type until a 429's \
+Clients follow `nextLink` and poll links, hold all reads of a type until a 429's \
 `Retry-After`, and retry until they are answered.
 
 nginx has armcache's default TTLs, a key of token and URL, its cache lock and `proxy_cache_use_stale updating`; links \

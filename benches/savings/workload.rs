@@ -25,6 +25,7 @@ pub(crate) enum Workload {
     Terraform,
     SlowPages,
     SlowCaller,
+    SlowDecoder,
 }
 
 impl Workload {
@@ -56,7 +57,16 @@ impl Workload {
             }
             Self::SlowPages => "A hard case: the sweep, with pages of 1 s.",
             Self::SlowCaller => "A hard case: the sweep, at 20 nodes a second.",
+            Self::SlowDecoder => {
+                "A hard case: the sweep with `disableAPICallCache`, by callers that decode JSON at 100 MB/s. That \
+                 holds them to about 13 nodes a second in sets of 1,000."
+            }
         }
+    }
+
+    /// How long callers take over each megabyte of JSON. Otherwise they go on as soon as they are answered.
+    pub(crate) fn decoding_time(self) -> Duration {
+        Duration::from_millis(if self == Self::SlowDecoder { 10 } else { 0 })
     }
 
     /// Fills a new ARM. That takes CPU time, so it is no part of the run.
@@ -82,7 +92,7 @@ impl Scene {
             Workload::Idle => controllers::idle(cluster, target, progress).await,
             Workload::Storm => controllers::storm(arm, cluster, target, progress).await,
             Workload::Restarts => controllers::restarts(cluster, target, progress).await,
-            Workload::UncachedSweep => sweep::uncached(cluster, target, progress).await,
+            Workload::UncachedSweep | Workload::SlowDecoder => sweep::uncached(cluster, target, progress).await,
             Workload::Sweep | Workload::SlowPages => sweep::plain(cluster, target, progress).await,
             Workload::Churn => churn::run(cluster, target, progress).await,
             Workload::Terraform => state.refresh(target, progress).await,

@@ -82,6 +82,12 @@ impl From<Origin> for String {
     }
 }
 
+impl From<&Origin> for Uri {
+    fn from(origin: &Origin) -> Self {
+        origin.to_string().parse().expect("an origin is a URL")
+    }
+}
+
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}://{}", self.scheme, self.authority)

@@ -8,6 +8,8 @@ use super::types::{METADATA, PROVIDERS, TypeId};
 #[derive(Clone, Debug)]
 pub(crate) struct ArmPath {
     text: Box<str>,
+    /// Where each segment of `text` ends.
+    ends: Box<[u32]>,
     is_clean: bool,
 }
 
@@ -32,7 +34,8 @@ impl ArmPath {
             text.push_str(&segment);
         }
         text.make_ascii_lowercase();
-        Self { text: text.into(), is_clean }
+        let ends = memchr::memchr_iter(b'/', text.as_bytes()).skip(1).chain([text.len()]);
+        Self { ends: ends.map(|end| end as u32).collect(), text: text.into(), is_clean }
     }
 
     pub(crate) fn as_str(&self) -> &str {
@@ -44,14 +47,18 @@ impl ArmPath {
         self.is_clean
     }
 
-    pub(crate) fn segments(&self) -> impl DoubleEndedIterator<Item = &str> {
-        self.text[1..].split('/')
+    pub(crate) fn segments(&self) -> impl DoubleEndedIterator<Item = &str> + ExactSizeIterator {
+        (0..self.ends.len()).map(|position| self.segment(position).unwrap_or_default())
+    }
+
+    fn segment(&self, position: usize) -> Option<&str> {
+        self.text.get(self.prefix(position).len() + 1..*self.ends.get(position)? as usize)
     }
 
     /// The path cut to its first `count` segments.
     pub(crate) fn prefix(&self, count: usize) -> &str {
-        let end = self.text.match_indices('/').nth(count);
-        end.map_or(&self.text, |(end, _)| &self.text[..end])
+        let end = self.ends.get(..count).map_or(self.text.len(), |ends| ends.last().map_or(0, |end| *end as usize));
+        &self.text[..end]
     }
 
     pub(crate) fn subscription(&self) -> Option<&str> {
@@ -63,8 +70,7 @@ impl ArmPath {
     }
 
     fn name_after(&self, position: usize, keyword: &str) -> Option<&str> {
-        let mut rest = self.segments().skip(position);
-        (rest.next() == Some(keyword)).then(|| rest.next()).flatten()
+        self.segment(position + 1).filter(|_| self.segment(position) == Some(keyword))
     }
 
     pub(crate) fn provided(&self) -> Option<Provided<'_>> {

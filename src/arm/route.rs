@@ -87,7 +87,7 @@ impl Route {
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
         let (path, query) = (ArmPath::parse(path), Query::parse(query));
         let kind = path.resource_type().filter(|_| path.is_clean());
-        let is_list = path.segments().count() % 2 == 1 && kind.is_none_or(|kind| !kind.is_view);
+        let is_list = path.segments().len() % 2 == 1 && kind.is_none_or(|kind| !kind.is_view);
         let action = if !method.is_safe() {
             Action::Write(Effect::of_write(method, &path))
         } else if let Some(effect) = tag {
@@ -161,7 +161,7 @@ impl Route {
     /// Roughly the bytes that this route holds.
     pub(crate) fn weight(&self) -> usize {
         let sources = self.read().map_or(0, |read| read.url.len() + read.sources.len() * 96);
-        size_of::<Self>() + self.path.as_str().len() + sources + 192
+        size_of::<Self>() + self.path.as_str().len() + 4 * self.path.segments().len() + sources + 192
     }
 }
 
@@ -173,7 +173,7 @@ impl Read {
             stamps: Stamp::read_by(path, kind),
         };
         let is_plain = query.is_bare() && path.group().is_some();
-        let length = path.segments().count();
+        let length = path.segments().len();
         let list = match kind.twin {
             _ if is_list || !is_plain => None,
             Twin::None => None,

@@ -12,7 +12,7 @@ use hyper_util::{
 };
 use tower::BoxError;
 
-use crate::{Config, Origin, failure::causes, upstream::client::tls_config};
+use crate::{Config, Origin, failure::causes, tls::client_config};
 
 /// Where commands find the caller's token. Never a flag: other users can read those.
 pub(super) const TOKEN_VARIABLE: &str = "ARMCACHE_TOKEN";
@@ -30,7 +30,7 @@ impl Remote {
     pub(super) fn new(origin: Origin, ca: Option<&Path>) -> Result<Self, BoxError> {
         let local = Config { state_dir: std::env::var_os("ARMCACHE_STATE_DIR").map(Into::into), ..Config::default() };
         let own = local.ca_file().ok().filter(|file| file.exists());
-        let tls = tls_config(&origin, ca.or(own.as_deref()))?;
+        let tls = client_config(&origin, ca.or(own.as_deref()))?;
         let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_all_versions().build();
         Ok(Self { origin, client: Client::builder(TokioExecutor::new()).build(connector) })
     }

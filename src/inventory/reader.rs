@@ -145,7 +145,7 @@ impl Reader {
         let reply = self.next.run(call).await?;
         match reply.response.status() {
             StatusCode::OK => Ok(reply),
-            _ => Err(Problem::of_answer(target.as_str(), reply.response).await),
+            _ => Err(Problem::of_answer(target.as_str(), reply.into_response()).await),
         }
     }
 

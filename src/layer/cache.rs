@@ -8,6 +8,7 @@ mod promotion;
 mod proof;
 mod respond;
 mod sightings;
+mod working_set;
 
 use std::{sync::Arc, time::Duration};
 
@@ -19,6 +20,7 @@ use self::{
     flight::Flights,
     lifetimes::Lifetimes,
     promotion::Promotion,
+    working_set::WorkingSets,
 };
 use super::{Middleware, Stack, throttle::Quota};
 use crate::{
@@ -39,11 +41,13 @@ pub(crate) struct Cache {
     filler: Filler,
     flights: Flights,
     promotion: Promotion,
+    working_sets: WorkingSets,
     quota: Arc<Quota>,
     read_timeout: Duration,
 }
 
 /// A cacheable read, and what its caller may be given.
+#[derive(Clone)]
 struct Reader {
     call: Call,
     asks: Asks,
@@ -93,6 +97,7 @@ impl Cache {
             filler: Filler::new(config, metrics),
             flights: Flights::new(config.limits.waiters),
             promotion: Promotion::new(&config.limits),
+            working_sets: WorkingSets::new(config.replicas()),
             quota,
             read_timeout: config.limits.read_timeout,
         }
@@ -120,9 +125,22 @@ impl Cache {
     #[inline]
     fn answer(self: &Arc<Self>, reader: Reader, look: Look, next: &Stack) -> Answer {
         if let Some(found) = self.find(&reader, &look) {
-            return Eventual::Now(Ok(respond::stored(reader, &look, found)));
+            return Eventual::Now(Ok(self.serve(reader, &look, found)));
         }
         Eventual::later(self.clone().miss(reader, look, next.clone()))
+    }
+
+    #[inline]
+    fn serve(&self, reader: Reader, look: &Look, found: Found) -> Reply {
+        let is_from_list = match found.outcome {
+            Outcome::Hit => reader.call.route.is_list,
+            Outcome::Member => look.sources[1].entry.as_deref().is_some_and(|list| std::ptr::eq(list, found.entry)),
+            _ => false,
+        };
+        if is_from_list {
+            self.working_sets.count_hit(&reader, found.entry);
+        }
+        respond::stored(reader, look, found)
     }
 
     /// The stored answer that is fresh for this reader.
@@ -181,12 +199,12 @@ impl Cache {
                     }
                     Landing::Failed(failure) => return self.stale(reader).await.map_err(|_| failure),
                     Landing::TooLarge => return self.pass_through(reader.call, &next).await,
-                    Landing::Elsewhere => {}
+                    Landing::Elsewhere => may_prove = !reader.is_proven,
                 }
             }
             look = self.store.look(reader.principal, &reader.call.route).await;
             if let Some(found) = self.find(&reader, &look) {
-                return Ok(respond::stored(reader, &look, found));
+                return Ok(self.serve(reader, &look, found));
             }
         }
     }
@@ -212,7 +230,7 @@ impl Cache {
         };
         let route = call.route.clone();
         next.run(call).then(&self.store, move |store, reply| match &reply {
-            Ok(Reply { response, .. }) if fill::tells_of_resource(response.status()) => {
+            Ok(answer) if fill::tells_of_resource(answer.response.status()) => {
                 store.finish(principal, &route, None).then(&(), |(), ()| Eventual::Now(reply))
             }
             _ => Eventual::Now(reply),
@@ -229,7 +247,7 @@ impl Cache {
         if let Some(found) = self.find(&reader, &look) {
             let real = next.run(reader.call.clone()).await?;
             reader.asks.gzip = false;
-            return Ok((real, Rehearsal::Hit(Box::new(respond::stored(reader, &look, found)))));
+            return Ok((real, Rehearsal::Hit(respond::stored(reader, &look, found))));
         }
         let landing = match self.filler.passes_through(reader.key()) {
             true => Landing::TooLarge,
@@ -249,7 +267,7 @@ impl Cache {
 pub(crate) enum Rehearsal {
     Bypass,
     Miss,
-    Hit(Box<Reply>),
+    Hit(Reply),
 }
 
 impl Reader {

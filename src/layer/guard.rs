@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::{Middleware, Stack};
 use crate::{
     arm::{claims::Principal, query::Query, route::Route, types::SCALE_SET},
-    call::{Answer, Call, Reply},
+    call::{Answer, Call, Reply, ReplyFields},
     eventual::Eventual,
     failure::Failure,
     outcome::Outcome,
@@ -50,7 +50,7 @@ impl Middleware for Guard {
 
 impl Guard {
     fn note_read(&self, principal: Principal, route: &Arc<Route>, reply: &Result<Reply, Failure>) -> Eventual<()> {
-        let Ok(Reply { response, outcome, served, .. }) = reply else { return Eventual::Now(()) };
+        let Ok(ReplyFields { response, outcome, served, .. }) = reply.as_deref() else { return Eventual::Now(()) };
         match (outcome, response.status()) {
             (Outcome::Miss | Outcome::Bypass, StatusCode::OK) => self.store.note_etag(principal, route, None),
             // Any token can draw a 404, and a forged one must not lift a guard.

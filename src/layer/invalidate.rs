@@ -129,8 +129,8 @@ fn status_of(reply: &Result<Reply, Failure>) -> StatusCode {
 
 /// A copy of the body, or nothing if it is long. A body that breaks off or trickles fails the reply.
 async fn short_body(reply: &mut Result<Reply, Failure>) -> Bytes {
-    let Ok(Reply { response, .. }) = reply else { return Bytes::new() };
-    let read = body::buffer(response.body_mut(), |length| length <= LARGEST_STATUS);
+    let Ok(answer) = reply else { return Bytes::new() };
+    let read = body::buffer(answer.response.body_mut(), |length| length <= LARGEST_STATUS);
     *reply = Err(match timeout(STATUS_TIMEOUT, read).await {
         Ok(Ok(body)) => return body.unwrap_or_default(),
         Ok(Err(error)) => Failure::upstream(&*error),

@@ -31,6 +31,8 @@ const SHORT_BODY: u64 = 16 * 1024;
 
 pub(crate) struct Links {
     upstream: Origin,
+    /// Resource Manager's own name, which differs from `upstream` if that is another proxy.
+    cloud: Origin,
     public_url: Option<Origin>,
     scheme: &'static str,
     /// For a request that names no usable host.
@@ -50,6 +52,7 @@ impl Links {
         let scheme = if config.plain_http { "http" } else { "https" };
         Self {
             upstream: config.upstream_origin(),
+            cloud: config.cloud.origin(),
             public_url: config.public_url.clone(),
             scheme,
             listener: format!("{scheme}://{}", config.listen),
@@ -92,15 +95,15 @@ impl Middleware for Links {
 
 impl Rewriter {
     fn link(&self, link: &str) -> Option<String> {
-        let Links { upstream, public_url, scheme, listener, .. } = &*self.links;
+        let Links { upstream, cloud, public_url, scheme, listener, .. } = &*self.links;
         let rest = upstream.strip(link)?;
         // A caller that knows us by ARM's name may not be able to reach any other.
-        if self
-            .addressed
-            .origin(if upstream.is_tls() { "https" } else { "http" })
-            .is_some_and(|own| own.is_same(upstream))
-        {
+        let is_called =
+            |name: &Origin| self.addressed.origin(name.scheme.as_str()).is_some_and(|own| own.is_same(name));
+        if is_called(upstream) {
             return Some(link.to_owned());
+        } else if is_called(cloud) {
+            return Some(format!("{cloud}{rest}"));
         }
         Some(match public_url.clone().or_else(|| self.addressed.origin(scheme)) {
             Some(origin) => format!("{origin}{rest}"),

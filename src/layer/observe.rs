@@ -46,9 +46,10 @@ pub(crate) fn refuse(metrics: &Metrics, failure: Failure) -> Response<Body> {
     let mut reply = Reply::from(failure);
     metrics.answered(None, reply.outcome, ClientFamily::Other, 0.0);
     add_cache_status(&mut reply);
-    reply.response
+    reply.into_response()
 }
 
 fn add_cache_status(reply: &mut Reply) {
-    reply.response.headers_mut().append(CACHE_STATUS, HeaderValue::from_static(reply.outcome.cache_status()));
+    let status = HeaderValue::from_static(reply.outcome.cache_status());
+    reply.response.headers_mut().append(CACHE_STATUS, status);
 }

@@ -18,7 +18,7 @@ use crate::{
     call::{Answer, Call, Fill, Reply},
     eventual::Eventual,
     failure::Failure,
-    offload::offload,
+    offload::{freed_aside, offload},
 };
 
 pub(crate) const MAX_PAGES: usize = 2_000;
@@ -33,7 +33,7 @@ enum Rest {
     /// The members of each page.
     Fetched(Vec<Bytes>),
     /// An error that says nothing about the link, and that the caller should know.
-    Refused(Box<Reply>),
+    Refused(Reply),
     /// The caller gets the first page, and follows the links itself.
     Abandoned(&'static str),
 }
@@ -50,7 +50,7 @@ impl Middleware for Paginate {
 impl Paginate {
     async fn list(self: Arc<Self>, call: Call, next: Stack) -> Result<Reply, Failure> {
         let mut first = next.run(call.clone()).await?;
-        let Some(json) = whole_page(&mut first).await else { return Ok(first) };
+        let Some(json) = whole_page(&first) else { return Ok(first) };
         let Some(Page { members, next_link: Some(link), is_mergeable }) = parse(&json, Page::may_continue).await else {
             // All there is, or something that the cache will refuse to store.
             return Ok(first);
@@ -67,11 +67,11 @@ impl Paginate {
             Rest::Fetched(pages) => {
                 first.pages = u32::try_from(pages.len()).ok();
                 let merged = offload(pages.iter().map(Bytes::len).sum(), move || page::merge(pages)).await;
-                *first.response.body_mut() = body::whole(merged);
+                *first.response.body_mut() = body::whole(freed_aside(merged));
                 first.response.headers_mut().remove(header::CONTENT_LENGTH);
                 first.response.headers_mut().remove(header::ETAG);
             }
-            Rest::Refused(reply) => return Ok(*reply),
+            Rest::Refused(reply) => return Ok(reply),
             Rest::Abandoned(reason) => {
                 tracing::debug!(list = call.route.path.as_str(), reason, "list passes through page by page");
                 first.pages = None;
@@ -97,12 +97,12 @@ impl Paginate {
                 return Ok(Rest::Abandoned("it costs more than it saves"));
             }
             (page.fill, page.is_urgent) = (fill.clone(), true);
-            let mut reply = next.run(page).await?;
+            let reply = next.run(page).await?;
             let status = reply.response.status();
             if status.is_server_error() || matches!(status.as_u16(), 401 | 403 | 429) {
-                return Ok(Rest::Refused(Box::new(reply)));
+                return Ok(Rest::Refused(reply));
             }
-            let Some(json) = whole_page(&mut reply).await else {
+            let Some(json) = whole_page(&reply) else {
                 return Ok(Rest::Abandoned("a page failed or was too large"));
             };
             let Some(Page { members, next_link, is_mergeable: true }) = parse(&json, |_| true).await else {
@@ -130,9 +130,9 @@ impl Fill for LaterPage {
     }
 }
 
-async fn whole_page(reply: &mut Reply) -> Option<Bytes> {
+fn whole_page(reply: &Reply) -> Option<Bytes> {
     reply.pages.filter(|_| reply.response.status() == StatusCode::OK)?;
-    body::buffer(reply.response.body_mut(), |_| false).await.ok()?
+    body::in_memory(reply.response.body())
 }
 
 async fn parse(json: &Bytes, is_worth_it: fn(&[u8]) -> bool) -> Option<Page> {

@@ -42,7 +42,7 @@ impl Shadow {
             Rehearsal::Hit(_) if real.response.status().is_server_error() || real.response.status() == 429 => {
                 "unchecked"
             }
-            Rehearsal::Hit(cached) => match is_same(&mut real, *cached).await? {
+            Rehearsal::Hit(cached) => match is_same(&mut real, cached).await? {
                 true => "same",
                 false => {
                     tracing::info!(resource = route.path.as_str(), "a hit would have differed from ARM's answer");

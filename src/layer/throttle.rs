@@ -119,11 +119,11 @@ impl Quota {
         self.retries.earn();
         for retried in 0..self.retries.most() {
             let (result, refusal) = self.attempt(call.clone(), retried, patience, next).await;
-            let now = Instant::now();
             let pause = match refusal {
-                Some(refusal) => (sits_out && now + refusal.wait <= patience).then_some(Duration::ZERO),
-                None => (self.retries.pause(&result, retried, self.max_wait))
-                    .filter(|pause| *pause < deadline.saturating_duration_since(now) && self.retries.spend()),
+                Some(refusal) => (sits_out && Instant::now() + refusal.wait <= patience).then_some(Duration::ZERO),
+                None => (self.retries.pause(&result, retried, self.max_wait)).filter(|pause| {
+                    *pause < deadline.saturating_duration_since(Instant::now()) && self.retries.spend()
+                }),
             };
             let Some(pause) = pause else { return result };
             drop(result);

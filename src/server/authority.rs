@@ -26,7 +26,7 @@ use crate::{
     arm::digest::Digest,
     config::CA_FILE,
     text_file,
-    upstream::client::{OWN_CA_NAME, read_certificates},
+    tls::{OWN_CA_NAME, read_certificates},
 };
 
 const KEY_FILE: &str = "ca-key.pem";

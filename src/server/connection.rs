@@ -1,15 +1,9 @@
 //! Serves one caller's connection straight from the proxy's stack.
 
-use std::{
-    convert::Infallible,
-    future::poll_fn,
-    sync::Arc,
-    task::{Context, Poll, Waker},
-    time::Duration,
-};
+use std::{convert::Infallible, future::poll_fn, sync::Arc, task::Poll, time::Duration};
 
 use http::{HeaderValue, Request, Response, header};
-use hyper::{body::Incoming, rt::Executor, service::service_fn};
+use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{rt::TokioIo, server::conn::auto};
 use prometheus::IntGauge;
 use tokio::{
@@ -23,9 +17,11 @@ use super::{
     certificates::Certificates,
     listener::Accepted,
     socket::{Socket, Stream},
-    wire::Wire,
+    streams::Streams,
 };
-use crate::{Body, Config, Proxy, StartError, config::Limits, eventual::Eventual, failure::Failure, layer::observe};
+use crate::{
+    Body, Config, Proxy, StartError, config::Limits, eventual::Eventual, failure::Failure, layer::observe, wire::Wire,
+};
 
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 const MAX_STREAMS: u32 = 256;
@@ -36,7 +32,6 @@ pub(super) struct DataPort {
     proxy: Proxy,
     tls: Option<TlsAcceptor>,
     is_plain: bool,
-    http: auto::Builder<InlineFirst>,
     limits: Limits,
     open: IntGauge,
     pub(super) stopping: CancellationToken,
@@ -49,15 +44,9 @@ impl DataPort {
         certificates: Option<Arc<Certificates>>,
         stopping: CancellationToken,
     ) -> Result<Self, StartError> {
-        // Well above our own limits, so that a caller past those gets an error in ARM's shape.
-        let head_bytes = 2 * (config.limits.url.as_u64() + config.limits.headers.as_u64()).max(64 * 1024);
-        let mut http = auto::Builder::new(InlineFirst);
-        http.http1().max_buf_size(head_bytes as usize);
-        http.http2().max_header_list_size(head_bytes as u32).max_concurrent_streams(MAX_STREAMS);
         Ok(Self {
             tls: certificates.map(Certificates::acceptor).transpose()?,
             is_plain: config.plain_http,
-            http,
             limits: config.limits.clone(),
             open: proxy.metrics().gauge("connections", "Callers' open connections."),
             proxy,
@@ -114,21 +103,23 @@ impl DataPort {
         // Held here, by the service, and by each request that is waiting for its answer.
         let waiting = Arc::new(());
         let waiter = waiting.clone();
+        let executor = Streams::default();
+        let http = self.http(executor.clone());
         let service = service_fn(move |request: Request<Incoming>| {
+            let waiter = waiter.clone();
             let response = match &refusal {
-                None => self.proxy.respond(request, Ok::<_, Infallible>),
+                None => self.proxy.respond(request, move |response| {
+                    drop(waiter);
+                    Ok::<_, Infallible>(response)
+                }),
                 Some(refusal) => Eventual::Now(Ok(self.refuse(refusal.clone()))),
             };
-            match response {
-                Eventual::Later(response) => {
-                    let waiter = waiter.clone();
-                    Eventual::later(async move { (response.await, waiter).0 })
-                }
-                ready => ready,
+            if matches!(response, Eventual::Later(_)) {
+                executor.expect_wait();
             }
-            .into_future()
+            response.into_future()
         });
-        let mut connection = Box::pin(self.http.serve_connection(TokioIo::new(socket.share()), service));
+        let mut connection = Box::pin(http.serve_connection(TokioIo::new(socket.share()), service).into_owned());
         let mut stopping = Box::pin(self.stopping.cancelled());
         // One timer for the connection, not one for each request. Only bytes sent count as
         // life, so a caller gains nothing by trickling a request's head.
@@ -166,6 +157,15 @@ impl DataPort {
         })
     }
 
+    fn http(&self, executor: Streams) -> auto::Builder<Streams> {
+        // Well above our own limits, so that a caller past those gets an error in ARM's shape.
+        let head_bytes = 2 * (self.limits.url.as_u64() + self.limits.headers.as_u64()).max(64 * 1024);
+        let mut http = auto::Builder::new(executor);
+        http.http1().max_buf_size(head_bytes as usize);
+        http.http2().max_header_list_size(head_bytes as u32).max_concurrent_streams(MAX_STREAMS);
+        http
+    }
+
     pub(super) fn refuse(&self, failure: Failure) -> Response<Body> {
         let mut response = observe::refuse(self.proxy.metrics(), failure);
         response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
@@ -186,19 +186,5 @@ impl<'a> Open<'a> {
 impl Drop for Open<'_> {
     fn drop(&mut self) {
         self.0.dec();
-    }
-}
-
-/// Runs an HTTP/2 stream on its connection's task, and spawns it only if it has to wait. A hit never does.
-#[derive(Clone)]
-struct InlineFirst;
-
-impl<F: Future<Output = ()> + Send + 'static> Executor<F> for InlineFirst {
-    fn execute(&self, stream: F) {
-        let mut stream = Box::pin(stream);
-        // A spawned task is polled once in any case, and then leaves its real waker.
-        if stream.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
-            tokio::spawn(stream);
-        }
     }
 }

@@ -99,7 +99,7 @@ impl SameName {
             );
             return Err(error_response(StatusCode::FORBIDDEN, "Forbidden", &message));
         };
-        match self.dialer.clone().dial(uri_of(listed)).await {
+        match self.dialer.clone().dial(Uri::from(listed)).await {
             Ok(stream) => Ok(Destination::Elsewhere(stream.into_inner())),
             Err(error) => Err(error_response(
                 StatusCode::BAD_GATEWAY,
@@ -110,10 +110,6 @@ impl SameName {
     }
 }
 
-fn uri_of(origin: &Origin) -> Uri {
-    origin.to_string().parse().unwrap_or_default()
-}
-
 fn closing(mut response: Response<Body>) -> Response<Body> {
     response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
     response
@@ -122,7 +118,7 @@ fn closing(mut response: Response<Body>) -> Response<Body> {
 /// Catches a DNS override or an `HTTPS_PROXY` that was meant for clients, and reaches the proxy too.
 pub(super) async fn refuse_own_upstream(config: &Config) -> Result<(), StartError> {
     let upstream = config.upstream_origin();
-    let (place, first_hop) = match Dialer::from_env().proxy_for(&uri_of(&upstream)) {
+    let (place, first_hop) = match Dialer::from_env().proxy_for(&Uri::from(&upstream)) {
         Some(proxy) => ("HTTPS_PROXY", proxy.uri().to_string().parse().unwrap_or(upstream)),
         None => ("upstream", upstream),
     };

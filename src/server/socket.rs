@@ -11,8 +11,12 @@ use parking_lot::Mutex;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::TcpStream,
+    task::coop,
 };
 use tokio_rustls::server::TlsStream;
+
+/// Makes a turn a megabyte long.
+const BYTES_PER_OPERATION: usize = 8 * 1024;
 
 pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {
     /// Takes what it can of `data` without a system call.
@@ -85,6 +89,15 @@ impl<S: Stream> State<S> {
     }
 }
 
+/// tokio ends a task's turn after 128 operations of any size, in which one large answer would hold up all others.
+fn spend_budget(context: &mut Context<'_>, bytes: usize) {
+    for _ in (0..bytes / BYTES_PER_OPERATION).take_while(|_| coop::has_budget_remaining()) {
+        if let Poll::Ready(operation) = coop::poll_proceed(context) {
+            operation.made_progress();
+        }
+    }
+}
+
 impl<S: Stream> AsyncRead for Socket<S> {
     fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.0.lock().stream).poll_read(context, buffer)
@@ -104,6 +117,7 @@ impl<S: Stream> AsyncWrite for Socket<S> {
         let mut state = self.0.lock();
         let written = ready!(state.poll_write(context, data));
         state.has_written = true;
+        spend_budget(context, *written.as_ref().unwrap_or(&0));
         Poll::Ready(written)
     }
 

@@ -1,7 +1,7 @@
 //! One answer from ARM, made ready to be served many times.
 
 use std::{
-    sync::atomic::{AtomicU64, Ordering},
+    sync::atomic::{AtomicU64, AtomicUsize, Ordering},
     time::Duration,
 };
 
@@ -30,6 +30,10 @@ pub(crate) struct Entry {
     pub(crate) body: Bytes,
     pub(crate) gzip: Option<Gzip>,
     pub(crate) document: Document,
+    /// How many calls to ARM it took.
+    pub(crate) pages: u32,
+    /// The readers that it has answered in this process, as far as [`Self::reaches_hits`] counts them.
+    pub(crate) hits: AtomicUsize,
     pub(crate) start: Start,
     /// How long after `start.sent` it may answer.
     pub(crate) life: Duration,
@@ -56,6 +60,11 @@ impl Entry {
     /// How old the answer is for a reader who arrived at `arrived`.
     pub(crate) fn age(&self, arrived: Instant) -> Duration {
         arrived.saturating_duration_since(self.start.sent)
+    }
+
+    /// Counts a reader, and is true for the one that makes it `goal`. Later ones write nothing.
+    pub(crate) fn reaches_hits(&self, goal: usize) -> bool {
+        self.hits.load(Ordering::Relaxed) < goal && self.hits.fetch_add(1, Ordering::Relaxed) + 1 == goal
     }
 
     pub(crate) fn is_of_use(&self, now: Instant) -> bool {

@@ -13,7 +13,8 @@ use flate2::{Compress, Compression, FlushCompress, Status};
 
 use crate::offload::offload;
 
-const SMALLEST_WORTH_COMPRESSING: usize = 1024;
+/// One TLS record. Compressing less would double the cost of a miss, and save a hit next to nothing.
+const SMALLEST_WORTH_COMPRESSING: usize = 16 * 1024;
 const WINDOW_BITS: u8 = 15;
 /// For a fill, which readers are waiting for.
 const QUICK: u32 = 2;
@@ -39,7 +40,7 @@ struct Tight {
 impl Gzip {
     pub(crate) fn of(body: &[u8]) -> Option<Self> {
         thread_local! {
-            /// Making one takes longer than compressing a VM.
+            /// Making one takes as long as compressing a short list.
             static COMPRESSOR: RefCell<Compress> = RefCell::new(compressor(QUICK));
         }
         if body.len() < SMALLEST_WORTH_COMPRESSING {
@@ -100,7 +101,7 @@ mod tests {
     #[test]
     fn bodies_of_any_size_and_entropy_come_back_whole() {
         let mut random = fastrand::Rng::with_seed(1);
-        for (length, symbols) in [(1024, 2), (4000, 255), (300_000, 255), (300_000, 3), (2000, 40)] {
+        for (length, symbols) in [(16_384, 2), (40_000, 255), (300_000, 255), (300_000, 3), (20_000, 40)] {
             let body: Vec<_> = (0..length).map(|_| random.u8(..symbols)).collect();
             let mut plain = Vec::new();
             flate2::read::GzDecoder::new(&Gzip::of(&body).unwrap().quick[..]).read_to_end(&mut plain).unwrap();

@@ -2,8 +2,8 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use ahash::AHashMap;
-use quick_cache::unsync::Cache;
+use ahash::{AHashMap, RandomState};
+use quick_cache::{Weighter, unsync::Cache};
 use tokio::time::Instant;
 
 use super::Key;
@@ -12,7 +12,8 @@ use crate::arm::digest::Digest;
 /// How many of its latest misses a family remembers.
 pub(super) const FAMILY_MEMORY: usize = 512;
 const MAX_RUNS: usize = 10_000;
-const MAX_FAMILIES: usize = 256;
+/// For all families. Callers choose the length of a target.
+const FAMILY_BYTES: u64 = 2 << 20;
 
 pub(crate) struct Miss {
     pub(crate) member: Digest,
@@ -34,13 +35,25 @@ pub(crate) struct Tally {
 /// The misses of a single process.
 pub(super) struct Misses {
     runs: Cache<Key, AHashMap<Digest, Instant>>,
-    /// Oldest first.
-    families: Cache<Key, VecDeque<(Instant, Miss)>>,
+    families: Cache<Key, Log, LogWeight, RandomState>,
+}
+
+/// Oldest first.
+type Log = VecDeque<(Instant, Miss)>;
+
+struct LogWeight;
+
+impl Weighter<Key, Log> for LogWeight {
+    fn weight(&self, _: &Key, log: &Log) -> u64 {
+        let targets: usize = log.iter().map(|(_, miss)| miss.target.capacity()).sum();
+        (256 + log.capacity() * size_of::<(Instant, Miss)>() + targets) as u64
+    }
 }
 
 impl Misses {
     pub(super) fn new() -> Self {
-        Self { runs: Cache::new(MAX_RUNS), families: Cache::new(MAX_FAMILIES) }
+        let families = Cache::with(FAMILY_BYTES, LogWeight, RandomState::new(), Default::default());
+        Self { runs: Cache::new(MAX_RUNS), families }
     }
 
     pub(super) fn count(&mut self, miss: Miss, window: Duration, threshold: usize) -> Tally {
@@ -52,7 +65,8 @@ impl Misses {
         self.runs.insert(list, run);
 
         let mut log = self.families.remove(&family).map(|(_, log)| log).unwrap_or_default();
-        log.retain(|(missed, earlier)| now - *missed < window && earlier.member != miss.member);
+        log.drain(..log.partition_point(|(missed, _)| now - *missed >= window));
+        log.retain(|(_, earlier)| earlier.member != miss.member);
         if log.len() >= FAMILY_MEMORY {
             log.pop_front();
         }
@@ -71,5 +85,23 @@ impl Misses {
         for list in lists {
             self.runs.remove(list);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::arm::claims::Principal;
+
+    #[test]
+    fn long_targets_of_many_families_stay_within_the_bound() {
+        let (mut misses, key) = (Misses::new(), |number| Key(Principal::ANONYMOUS, Digest(number)));
+        for number in 0..2000 {
+            let miss =
+                Miss { member: Digest(number), list: key(number), target: "a".repeat(8000), family: key(number / 20) };
+            assert_eq!(misses.count(miss, Duration::MAX, 8).misses, 1);
+        }
+        let held: usize = misses.families.iter().flat_map(|(_, log)| log).map(|(_, miss)| miss.target.len()).sum();
+        assert!((1..=FAMILY_BYTES).contains(&(held as u64)), "{held} bytes");
     }
 }

@@ -24,7 +24,7 @@ use self::{
     script::millis,
 };
 use super::{
-    EntrySummary, Key, Lease, Look, Start, Store, Version,
+    EntrySummary, Key, Lease, Look, Start, Store, Ticket, Version,
     buckets::{Balance, Draw, SharedBucket},
     entry::Entry,
     misses::{FAMILY_MEMORY, Miss, Tally},
@@ -42,7 +42,7 @@ pub(crate) struct SharedStore(Arc<Replica>);
 
 /// This process's side of the store.
 struct Replica {
-    link: Arc<Connection>,
+    connection: Arc<Connection>,
     copies: Copies,
     carriers: Semaphore,
     etags: RecentEtags,
@@ -62,7 +62,7 @@ impl SharedStore {
     /// Fails only for a malformed URL. A store that is down is tried again in the background.
     pub(crate) async fn open(url: &Secret, config: &Config, metrics: &Metrics) -> Result<Self, StartError> {
         Ok(Self(Arc::new(Replica {
-            link: Connection::open(url, metrics).await?,
+            connection: Connection::open(url, metrics).await?,
             copies: Copies::new(config.cache.store_bytes()),
             carriers: Semaphore::new(CARRIERS),
             etags: RecentEtags::new(),
@@ -83,8 +83,8 @@ impl Replica {
         call: ScriptInvocation<'static>,
         read: impl FnOnce(Option<Reply>) -> T + Send + 'static,
     ) -> Eventual<T> {
-        let link = self.link.clone();
-        Eventual::later(async move { read(link.run(&call).await) })
+        let connection = self.connection.clone();
+        Eventual::later(async move { read(connection.run(&call).await) })
     }
 
     /// Raises a flag for at least `span`.
@@ -112,7 +112,7 @@ impl Store for SharedStore {
     }
 
     fn look_to_serve(&self, principal: Principal, route: &Arc<Route>, max_age: Duration) -> Eventual<Look> {
-        if !self.0.link.is_up() {
+        if !self.0.connection.is_up() {
             return Eventual::Now(blind_look());
         }
         let (replica, route) = (self.0.clone(), route.clone());
@@ -130,21 +130,23 @@ impl Store for SharedStore {
     }
 
     fn bump(&self, stamps: Vec<Stamp>) -> Eventual<()> {
-        let link = self.0.link.clone();
-        Eventual::later(async move { link.bump(&stamps).await })
+        let connection = self.0.connection.clone();
+        Eventual::later(async move { connection.bump(&stamps).await })
     }
 
-    fn lease(&self, principal: Principal, route: &Arc<Route>) -> Eventual<Lease> {
+    fn lease(&self, lane: Key, principal: Principal, route: &Arc<Route>, floor: Ticket) -> Eventual<Lease> {
         let is_kept = route.kind.is_some_and(|kind| !self.0.ttl.of(kind).is_zero());
         match route.read().filter(|_| is_kept) {
-            Some(read) => Eventual::later(self.0.clone().lease(Key(principal, read.own().url), route.clone())),
+            Some(read) => {
+                Eventual::later(self.0.clone().lease(lane, Key(principal, read.own().url), route.clone(), floor))
+            }
             None => Eventual::Now(without_lease()),
         }
     }
 
     fn count_miss(&self, miss: Miss, window: Duration, threshold: usize) -> Eventual<Tally> {
         // A list that cannot be kept would answer one reader for the price of all its pages.
-        if !self.0.link.is_up() {
+        if !self.0.connection.is_up() {
             return Eventual::Now(Tally::default());
         }
         let mut call = script::call(&script::COUNT_MISS);
@@ -201,7 +203,7 @@ impl Store for SharedStore {
     }
 
     fn draw(&self, bucket: SharedBucket, draw: Draw) -> Eventual<Balance> {
-        if !self.0.link.is_up() {
+        if !self.0.connection.is_up() {
             return Eventual::Now(Balance::default());
         }
         let mut call = script::call(&script::BUCKET);

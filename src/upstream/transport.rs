@@ -48,7 +48,7 @@ impl Transport {
 }
 
 /// Inflates a gzipped answer as it is read. Any other keeps its known length.
-pub(super) async fn inflate(response: Response<Body>) -> Response<Body> {
+pub(super) fn inflate(response: Response<Body>) -> Response<Body> {
     if !response.headers().contains_key(header::CONTENT_ENCODING) {
         return response;
     }
@@ -57,7 +57,7 @@ pub(super) async fn inflate(response: Response<Body>) -> Response<Body> {
     let answer = tower::service_fn(move |_: Request<()>| {
         ready(Ok::<_, Infallible>(response.take().unwrap_or_else(|| Response::new(body::whole("")))))
     });
-    let Ok(response) = Decompression::new(answer).call(Request::new(())).boxed().await;
+    let Ok(response) = Decompression::new(answer).call(Request::new(())).now_or_never().expect("the answer is ready");
     response.map(body::streamed)
 }
 

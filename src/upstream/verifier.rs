@@ -11,8 +11,7 @@ use rustls::{
     pki_types::{CertificateDer, ServerName, UnixTime},
 };
 
-use super::client::OWN_CA_NAME;
-use crate::failure::Failure;
+use crate::{failure::Failure, tls::OWN_CA_NAME};
 
 /// A DNS override that reaches the proxy too shows as an untrusted certificate from its own CA.
 #[derive(Debug)]

@@ -173,7 +173,7 @@ async fn hit_echoes_the_callers_request_id_only_when_asked() {
 #[tokio::test]
 async fn gzip_goes_only_to_callers_that_accept_it() {
     let rig = Wired::new().await;
-    rig.on("GET", &vm(), ok(json!({"name": "x".repeat(5000)})));
+    rig.on("GET", &vm(), ok(json!({"name": "x".repeat(20_000)})));
     let plain = rig.caller.get(&vm()).await;
     for (accepted, is_zipped) in [("gzip", true), ("br, GZIP;q=0.5", true), ("gzip;q=0", false), ("identity", false)] {
         let hit = rig.caller.with("accept-encoding", accepted).get(&vm()).await;

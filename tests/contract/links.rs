@@ -126,3 +126,11 @@ async fn links_follow_public_url_or_the_listeners_scheme() {
     let rig = Wired::with(config("plain_http = true")).await;
     assert_eq!(endpoint(&rig, "localhost:7788").await, "http://localhost:7788/");
 }
+
+#[tokio::test]
+async fn caller_that_knows_us_by_the_clouds_name_keeps_that_name_and_tls() {
+    for settings in ["plain_http = true", "public_url = 'https://public.test'"] {
+        let rig = Wired::with(config(settings)).await;
+        assert_eq!(endpoint(&rig, "management.azure.com").await, "https://management.azure.com/", "{settings}");
+    }
+}

@@ -2,5 +2,6 @@
 
 mod bounds;
 mod callers;
+mod connections;
 mod upstream;
 mod wire;

@@ -9,6 +9,3 @@ mod lists;
 mod nodes;
 mod recorded;
 mod replicas;
-#[path = "../replicas/server.rs"]
-#[expect(dead_code, reason = "the replica tests use the rest")]
-mod store;

@@ -1,17 +1,14 @@
 //! The inventory on replicas that share a store.
 
 use arm_simulator::ScaleSet;
-use harness::{Caller, metric, proxy_before};
+use harness::{Caller, Redis, metric, proxy_before};
 
-use crate::{
-    cluster::{Cluster, VERSION, url},
-    store::Server,
-};
+use crate::cluster::{Cluster, VERSION, url};
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn second_replica_indexes_shared_lists_once_and_sees_a_delete() {
-    let store = Server::start().await;
+    let store = Redis::start().await;
     let config = format!("redis = '{}'\nttl.compute = '10m'", store.url());
     let first = Cluster::configured(&config).await;
     let second = proxy_before(&first.arm, toml::from_str(&config).unwrap()).await;

@@ -8,3 +8,4 @@ mod promotion;
 mod proof;
 mod sweeps;
 mod tombstones;
+mod working_sets;

@@ -1,8 +1,8 @@
-//! A token that ARM has yet to accept, asking for a large list that is cached for its principal.
+//! A token that ARM has yet to accept, asking for a large list that its principal has, or is fetching.
 
 use std::time::Duration;
 
-use arm_simulator::{Fault, Matcher, ScaleSet, forge};
+use arm_simulator::{Fault, Matcher, Role, ScaleSet, forge};
 use futures_util::future::join_all;
 use harness::Caller;
 
@@ -12,7 +12,7 @@ async fn cached_list(nodes: u64) -> (Cluster, String, String) {
     let cluster = Cluster::new().await;
     let list = url(&instances(&cluster.group.add_scale_set(ScaleSet::uniform("pool", nodes))));
     assert_eq!(cluster.caller.get(&list).await.cache_status(), MISS);
-    let token = cluster.arm.token("controller", arm_simulator::Role::Contributor);
+    let token = cluster.arm.token("controller", Role::Contributor);
     cluster.arm.reset_counters();
     (cluster, list, token)
 }
@@ -58,4 +58,31 @@ async fn sku_list_stays_a_hit_after_trust_has_lapsed() {
     assert_eq!(cluster.caller.get(&skus).await.cache_status(), MISS);
     tokio::time::sleep(Duration::from_mins(10)).await;
     assert_eq!(cluster.caller.get(&skus).await.cache_status(), HIT);
+}
+
+#[tokio::test(start_paused = true)]
+async fn reader_whose_token_the_first_page_has_proved_waits_for_the_other_pages() {
+    let cluster = Cluster::new().await;
+    let list = url(&instances(&cluster.pool(300)));
+    let caller = Caller::new(&cluster.proxy, &cluster.arm.token("controller", Role::Contributor));
+    let later = async {
+        tokio::time::sleep(Duration::from_millis(30)).await;
+        caller.get(&list).await
+    };
+    let (first, second) = tokio::join!(caller.get(&list), later);
+    assert_eq!((first.cache_status(), second.cache_status()), (MISS, "fwd=miss; collapsed"));
+    assert_eq!(first.body, second.body);
+}
+
+#[tokio::test(start_paused = true)]
+async fn new_token_shares_its_principals_fetch_of_a_hot_list() {
+    let (cluster, list, token) = cached_list(300).await;
+    for _ in 0..50 {
+        assert_eq!(cluster.caller.get(&list).await.cache_status(), HIT);
+    }
+    cluster.wait(Duration::from_secs(6)).await;
+    let restarted = Caller::new(&cluster.proxy, &token);
+    let (first, second) = tokio::join!(cluster.caller.get(&list), restarted.get(&list));
+    assert_eq!((first.cache_status(), second.cache_status()), (MISS, "fwd=miss; collapsed"));
+    assert_eq!(cluster.arm.counters().members, 1);
 }

@@ -115,7 +115,7 @@ async fn older_list_never_answers_after_a_newer_member_whatever_is_evicted() {
             fleet.arm.touch(&id);
             let newer = fleet.callers[1].with("cache-control", "no-cache").get(&url(&id)).await;
             evicted = fleet.store.keys("entry").into_iter().filter(|key| !evicted.contains(key)).collect();
-            evicted.extend(fleet.store.keys("answers").into_iter().filter(|_| loses_answers));
+            evicted.extend(fleet.store.keys("ledger").into_iter().filter(|_| loses_answers));
             fleet.store.query::<()>(cmd("DEL").arg(evicted));
             assert_eq!(fleet.callers[2].get(&url(&id)).await.body, newer.body);
         }
@@ -125,7 +125,7 @@ async fn older_list_never_answers_after_a_newer_member_whatever_is_evicted() {
 
 /// Each stamp and each set of answers, with the seconds that it has left.
 fn lives(fleet: &Fleet) -> Vec<(String, i64)> {
-    let keys = ["stamp", "answers"].into_iter().flat_map(|kind| fleet.store.keys(kind));
+    let keys = ["stamp", "ledger"].into_iter().flat_map(|kind| fleet.store.keys(kind));
     keys.map(|key| (key.clone(), fleet.store.query(cmd("TTL").arg(key)))).collect()
 }
 

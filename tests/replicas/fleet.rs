@@ -5,14 +5,12 @@ use std::{panic::AssertUnwindSafe, time::Duration};
 use arm_simulator::{Latency, Role, Simulator};
 use armcache::{Config, Proxy};
 use futures_util::{FutureExt, future::join_all};
-use harness::{Caller, metric, proxy_before};
+use harness::{Caller, Redis, metric, proxy_before};
 use tokio::time::{Instant, sleep};
-
-use crate::server::Server;
 
 pub(crate) struct Fleet {
     pub(crate) arm: Simulator,
-    pub(crate) store: Server,
+    pub(crate) store: Redis,
     pub(crate) proxies: [Proxy; 3],
     pub(crate) token: String,
     /// One for each replica, all with `token`.
@@ -59,7 +57,7 @@ pub(crate) async fn with_healthy_fleet(scenario: impl AsyncFn(&Fleet)) {
 
 impl Fleet {
     pub(crate) async fn start() -> Self {
-        let (arm, store) = (Simulator::default(), Server::start().await);
+        let (arm, store) = (Simulator::default(), Redis::start().await);
         let proxies = join_all([(); 3].map(|()| proxy_before(&arm, config(&store.url())))).await;
         let proxies = [0, 1, 2].map(|replica| proxies[replica].clone());
         let token = arm.token("controller", Role::Contributor);

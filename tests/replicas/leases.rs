@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use arm_simulator::{Fault, Matcher};
+use arm_simulator::{Fault, Latency, Matcher, Role, ScaleSet, forge};
 use futures_util::future::join_all;
 use harness::{Caller, proxy_before};
 use tokio::sync::oneshot;
@@ -87,6 +87,40 @@ async fn readers_who_refuse_stored_answers_neither_starve_nor_spin() {
         assert_eq!(fleet.calls(), 30);
         let round_trips = fleet.total("store_round_trips_total");
         assert!(round_trips < 30.0 * 30.0, "{round_trips} round trips");
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn new_token_on_every_replica_fetches_a_large_list_once() {
+    with_healthy_fleet(async |fleet| {
+        fleet.arm.configure(|arm| (arm.page_size, arm.page_latency) = (100, Latency::millis(100, 0)));
+        let pool = fleet.arm.group().add_scale_set(ScaleSet::uniform("pool", 300));
+        let (list, token) = (url(&format!("{pool}/virtualMachines")), fleet.arm.token("controller", Role::Contributor));
+        let read = async |proxy| Caller::new(proxy, &token).get(&list).await.json()["value"].as_array().unwrap().len();
+        assert_eq!(join_all(fleet.proxies.iter().map(read)).await, [300; 3]);
+        // The other two prove the token on the scale set.
+        assert_eq!((fleet.arm.counters().lists, fleet.arm.counters().members), (3, 2));
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn forged_token_that_hangs_does_not_hold_up_its_principals_list() {
+    with_healthy_fleet(async |fleet| {
+        let list = url(&fleet.arm.group().compute("disks"));
+        fleet.arm.inject(Matcher::url("/disks"), Fault::Hang, 1);
+        let forged = Caller::new(&fleet.proxies[0], &forge(&fleet.token));
+        let genuine = async {
+            eventually("the forged fetch hangs", || fleet.arm.counters().faults == 1).await;
+            fleet.callers[1].get(&list).await
+        };
+        tokio::select! {
+            reply = forged.get(&list) => panic!("the forged fetch ended first: {reply:?}"),
+            reply = genuine => assert_eq!(reply.status, 200),
+        }
     })
     .await;
 }

@@ -16,6 +16,5 @@ mod quota;
 mod savings;
 #[path = "../promises/scenario.rs"]
 mod scenario;
-mod server;
 mod sharing;
 mod start_up;

@@ -5,7 +5,7 @@ use std::{env, time::Duration};
 use armcache::{Config, Proxy};
 use fastrand::Rng;
 use futures_util::future::join_all;
-use harness::proxy_before;
+use harness::{Redis, proxy_before};
 use tokio::time::{Instant, sleep};
 
 use crate::{
@@ -13,7 +13,6 @@ use crate::{
     driver,
     fleet::reading,
     scenario::{RUN_MILLIS, Scenario},
-    server::Server,
 };
 
 /// A slow machine gets less done in a run, so it takes more of them.
@@ -32,7 +31,7 @@ async fn assert_promises_hold(first_seed: u64, scale: f64, troubles: &[Trouble])
     let mut coverage = Coverage::default();
     let mut errors = 0.0;
     for seed in first_seed..first_seed + MAX_RUNS {
-        let (scenario, mut store) = (Scenario::new(seed, scale), Server::start().await);
+        let (scenario, mut store) = (Scenario::new(seed, scale), Redis::start().await);
         let config = Config { redis: Some(store.url().into()), ..scenario.config() };
         let proxies: Vec<Proxy> = join_all([(); 3].map(|()| proxy_before(&scenario.arm, config.clone()))).await;
         let end = Instant::now() + scenario.millis(RUN_MILLIS);
@@ -51,7 +50,7 @@ async fn assert_promises_hold(first_seed: u64, scale: f64, troubles: &[Trouble])
 }
 
 /// Outages are both shorter and longer than two heartbeats, and most leave time to recover.
-async fn disturb(store: &mut Server, troubles: &[Trouble], seed: u64, end: Instant) {
+async fn disturb(store: &mut Redis, troubles: &[Trouble], seed: u64, end: Instant) {
     let mut random = Rng::with_seed(seed);
     for (round, trouble) in troubles.iter().cycle().enumerate() {
         sleep(Duration::from_millis(random.u64(500..4000))).await;

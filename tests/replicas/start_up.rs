@@ -4,13 +4,10 @@ use std::{env, fs};
 
 use arm_simulator::{Role, Simulator};
 use armcache::{Proxy, Transport};
-use harness::{Caller, proxy_before};
+use harness::{Caller, REDIS_PASSWORD, Redis, free_port, proxy_before};
 use tokio::process::Command;
 
-use crate::{
-    fleet::{config, eventually, reading, url},
-    server::{PASSWORD, Server, free_port},
-};
+use crate::fleet::{config, eventually, reading, url};
 
 #[tokio::test]
 async fn malformed_url_is_refused_without_its_password() {
@@ -46,8 +43,8 @@ async fn assert_serves_without(store_url: &str) {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn proxy_starts_when_the_store_refuses_stalls_or_is_gone() {
-    let mut store = Server::start().await;
-    assert_serves_without(&store.url().replace(PASSWORD, "wrong")).await;
+    let mut store = Redis::start().await;
+    assert_serves_without(&store.url().replace(REDIS_PASSWORD, "wrong")).await;
     store.pause();
     assert_serves_without(&store.url()).await;
     store.kill();
@@ -71,8 +68,8 @@ async fn tls_works_with_a_trusted_certificate_only() {
     let port = free_port().to_string();
     let tls =
         ["--tls-port", &port, "--tls-cert-file", &certificate, "--tls-key-file", &key, "--tls-auth-clients", "no"];
-    let _store = Server::with(&tls).await;
-    let store_url = format!("rediss://:{PASSWORD}@127.0.0.1:{port}");
+    let _store = Redis::with(&tls).await;
+    let store_url = format!("rediss://:{REDIS_PASSWORD}@127.0.0.1:{port}");
 
     assert_serves_without(&store_url).await;
     let mut child = Command::new(env::current_exe().unwrap());

@@ -13,7 +13,7 @@ use crate::{
     arm::{digest::Digest, document::Document, error::says_gone, route::Route},
     body,
     budget::Budget,
-    call::{Call, Reply},
+    call::Call,
     failure::Failure,
     layer::Stack,
     metrics::Metrics,
@@ -108,17 +108,18 @@ impl Cache {
         let key = Key(principal, read.own().url);
         call.fill = Some(flight.clone());
         let reply = next.run(call).await;
-        let (Reply { response, pages, .. }, start) = match (reply, *flight.start.lock()) {
+        let (reply, start) = match (reply, *flight.start.lock()) {
             (Ok(reply), Some(start)) => (reply, start),
             (Ok(_), None) => return Landing::TooLarge,
             (Err(failure), _) => return Landing::Failed(failure),
         };
         let is_proven = token.as_ref().is_none_or(|token| token.is_trusted(Instant::now()));
-        let (mut head, mut body) = response.into_parts();
+        let pages = reply.pages;
+        let (mut head, body) = reply.into_response().into_parts();
         if pages.is_none() && is_proven && !flight.fare.lock().ran_out {
             self.filler.passing_until.insert(key, Instant::now() + PASS_THROUGH);
         }
-        let Ok(Some(body)) = body::buffer(&mut body, |_| false).await else { return Landing::TooLarge };
+        let Some(body) = body::in_memory(&body) else { return Landing::TooLarge };
         head.headers.remove(header::CONTENT_LENGTH);
 
         let is_candidate =
@@ -135,7 +136,6 @@ impl Cache {
             life = life.min(self.lifetimes.absence);
         }
         if is_proven && is_whole {
-            self.promotion.note_list(key, &route, pages.unwrap_or(1), document.members.len());
             self.note_sightings(principal, &route, &mut document, start.sent).await;
         } else if is_gone {
             self.note_absence(principal, &route, &body).await;
@@ -157,11 +157,16 @@ impl Cache {
             body,
             gzip,
             document,
+            pages: pages.unwrap_or(1),
+            hits: Default::default(),
             start,
             life,
             life_on_error: if outlives_errors { life.saturating_add(self.lifetimes.max_stale) } else { Duration::ZERO },
             generation: Entry::next_generation(),
         });
+        if is_proven && is_whole {
+            self.promotion.note_list(key, &route, &entry);
+        }
         if tells_of_resource(head.status) {
             self.store.finish(principal, &route, is_storable.then(|| entry.clone())).await;
         }

@@ -5,7 +5,7 @@ use std::{collections::hash_map, sync::Arc, time::Duration};
 use ahash::AHashMap;
 use parking_lot::Mutex;
 use tokio::{
-    sync::SetOnce,
+    sync::{Notify, SetOnce},
     time::{Instant, timeout_at},
 };
 
@@ -18,7 +18,7 @@ use super::{
 use crate::{
     arm::{claims::Principal, route::Route},
     budget::Reservation,
-    call::{Call, Fill},
+    call::Fill,
     eventual::Eventual,
     failure::Failure,
     layer::Stack,
@@ -46,6 +46,7 @@ pub(super) struct Flight {
     pub(super) fare: Mutex<Fare>,
     memory: Mutex<Reservation>,
     max_bytes: usize,
+    turned_page: Notify,
     landing: SetOnce<Landing>,
 }
 
@@ -101,7 +102,11 @@ impl Fill for Flight {
     }
 
     fn turn_page(&self) -> bool {
-        self.fare.lock().turn_page()
+        let may_turn = self.fare.lock().turn_page();
+        if may_turn {
+            self.turned_page.notify_one();
+        }
+        may_turn
     }
 }
 
@@ -139,6 +144,24 @@ impl Cache {
         }
     }
 
+    /// Starts the fetch of a list that is neither fresh nor under way, if `pay` gives a passenger for it.
+    pub(super) async fn prefetch(
+        self: &Arc<Self>,
+        list: &Reader,
+        pay: impl FnOnce() -> Option<Passenger>,
+        next: &Stack,
+    ) {
+        let look = self.store.look(list.principal, &list.call.route).await;
+        let needs = self.needs(list, &look, 0);
+        if self.find(list, &look).is_none()
+            && self.flights.joinable(list.key(), &needs).is_none()
+            && let Some(passenger) = pay()
+        {
+            // If there is no room for it, its readers fetch for themselves.
+            let _ = self.board(list, &needs, passenger, false, next);
+        }
+    }
+
     pub(super) fn needs(&self, reader: &Reader, look: &Look, source: usize) -> Needs {
         Needs {
             version: look.sources[source].version,
@@ -153,11 +176,11 @@ impl Cache {
     }
 
     fn flight_for(&self, reader: &Reader, passenger: Passenger) -> Arc<Flight> {
-        let ttl = match passenger {
-            Passenger::Reader => self.lifetimes.jittered_ttl(&reader.call.route),
-            // Lists that left together must expire together, to be missed together again.
-            Passenger::Member(_) => self.lifetimes.ttl(&reader.call.route),
-        };
+        let route = &reader.call.route;
+        // Lists that leave together must expire together, to be missed together again.
+        let leaves_alone =
+            matches!(passenger, Passenger::Reader) && !(route.is_list && self.working_sets.is_hot_and_paged(reader));
+        let ttl = if leaves_alone { self.lifetimes.jittered_ttl(route) } else { self.lifetimes.ttl(route) };
         Arc::new(Flight {
             principal: reader.principal,
             route: reader.call.route.clone(),
@@ -167,6 +190,7 @@ impl Cache {
             fare: Mutex::default(),
             memory: Mutex::new(self.filler.memory.reservation()),
             max_bytes: self.filler.max_entry_bytes,
+            turned_page: Notify::new(),
             landing: SetOnce::new(),
         })
     }
@@ -179,12 +203,11 @@ impl Cache {
         is_urgent: bool,
         next: &Stack,
     ) -> Result<(Arc<Flight>, bool), Failure> {
-        // An unproven token shares only with itself.
-        let key = match &reader.call.token {
-            Some(token) if !reader.is_proven => Key(Principal(token.id), reader.key().1),
-            _ => reader.key(),
-        };
         let mut lanes = self.flights.lanes.lock();
+        // An unproven token shares only with itself. Its first page proves it, while the others are yet to come.
+        let own = reader.call.token.as_ref().map(|token| Key(Principal(token.id), reader.key().1));
+        let is_joinable = |own: &Key| lanes.get(own).is_some_and(|lane| lane.joinable(needs).is_some());
+        let key = own.filter(|own| !reader.is_proven || is_joinable(own)).unwrap_or(reader.key());
         let is_full = lanes.len() >= self.flights.max_lanes;
         let (flight, ahead) = match lanes.entry(key) {
             hash_map::Entry::Occupied(lane) => match lane.get().joinable(needs) {
@@ -205,10 +228,10 @@ impl Cache {
         flight.fare.lock().admit(passenger);
         drop(lanes);
         let pilot = Pilot { cache: self.clone(), key, flight: flight.clone(), landing: None };
-        let mut call = reader.call.clone();
-        call.is_urgent |= is_urgent;
+        let mut leader = reader.clone();
+        leader.call.is_urgent |= is_urgent;
         // Detached, so that a leader who hangs up takes nothing from the others.
-        tokio::spawn(pilot.fly(ahead, call, reader.is_proven, next.clone()));
+        tokio::spawn(pilot.fly(ahead, leader, needs.floor, next.clone()));
         Ok((flight, true))
     }
 }
@@ -222,22 +245,36 @@ struct Pilot {
 }
 
 impl Pilot {
-    async fn fly(mut self, ahead: Option<Arc<Flight>>, mut call: Call, is_proven: bool, next: Stack) {
+    async fn fly(mut self, ahead: Option<Arc<Flight>>, mut leader: Reader, floor: Ticket, next: Stack) {
         if let Some(ahead) = ahead {
             ahead.landing.wait().await;
         }
         // The flight serves later readers too, so its deadlines are its own.
-        call.arrived = Instant::now();
-        // An unproven token needs ARM's own word, and must not hold up its claimed principal.
-        let lease =
-            if is_proven { Some(self.cache.store.lease(self.flight.principal, &call.route).await) } else { None };
+        leader.call.arrived = Instant::now();
+        // An unproven token needs ARM's own word, so only a list can be cheaper to wait for than to fetch.
+        let lease = match leader.is_proven || leader.call.route.is_list {
+            true => Some(self.cache.store.lease(self.key, leader.principal, &leader.call.route, floor).await),
+            false => None,
+        };
         let landing = match &lease {
             Some(Lease::Elsewhere) => Landing::Elsewhere,
-            _ => self.cache.fill(self.flight.clone(), call, &next).await,
+            _ if leader.call.route.is_list => Box::pin(self.fill_with_companions(leader, &next)).await,
+            _ => self.cache.fill(self.flight.clone(), leader.call, &next).await,
         };
         // Here, since the members that waited may all have hung up.
         self.cache.promotion.note_landing(self.key, *self.flight.fare.lock(), &landing);
         self.landing = Some(landing);
+    }
+
+    async fn fill_with_companions(&self, leader: Reader, next: &Stack) -> Landing {
+        let mut fill = std::pin::pin!(self.cache.fill(self.flight.clone(), leader.call.clone(), next));
+        tokio::select! {
+            landing = &mut fill => return landing,
+            () = self.flight.turned_page.notified() => {}
+        }
+        let is_promoted = self.flight.fare.lock().has_member();
+        self.cache.fetch_companions(&leader, is_promoted, next);
+        fill.await
     }
 }
 

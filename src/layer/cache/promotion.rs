@@ -19,7 +19,7 @@ use crate::{
     config::Limits,
     failure::Failure,
     layer::Stack,
-    store::{Key, Look, misses::Miss},
+    store::{Key, Look, entry::Entry, misses::Miss},
 };
 
 const PAGES_IF_UNKNOWN: usize = 8;
@@ -51,6 +51,8 @@ pub(super) enum Passenger {
     Reader,
     /// Wants one member of the list, and pays for this many pages.
     Member(usize),
+    /// Nobody yet: the list's earlier hits have paid for it.
+    Companion,
 }
 
 /// The pages of a list that were fetched, and those that were paid for.
@@ -59,27 +61,38 @@ pub(super) struct Fare {
     later_pages: usize,
     /// `None` unless a member waits.
     paid: Option<usize>,
-    has_reader: bool,
+    is_whole_paid: bool,
     pub(super) ran_out: bool,
 }
 
 impl Fare {
     pub(super) fn admit(&mut self, passenger: Passenger) {
         match passenger {
-            Passenger::Reader => self.has_reader = true,
+            Passenger::Reader | Passenger::Companion => self.is_whole_paid = true,
             Passenger::Member(pages) => *self.paid.get_or_insert(0) += pages,
         }
     }
 
     pub(super) fn turn_page(&mut self) -> bool {
-        self.ran_out = !self.has_reader && self.paid.is_some_and(|paid| self.pages() >= paid);
+        self.ran_out = !self.is_whole_paid && self.paid.is_some_and(|paid| self.pages() >= paid);
         self.later_pages += usize::from(!self.ran_out);
         !self.ran_out
+    }
+
+    pub(super) fn has_member(&self) -> bool {
+        self.paid.is_some()
     }
 
     fn pages(&self) -> usize {
         1 + self.later_pages
     }
+}
+
+/// How many reads of single members a list is worth. `route` is the list's own, or a member's.
+#[inline]
+pub(super) fn cost(route: &Route, list: &Entry) -> usize {
+    let charge = if route.is(SCALE_SET_VM) { list.document.members.len() / VMS_PER_MISS } else { 0 };
+    charge.max(list.pages as usize).max(FEWEST_MISSES)
 }
 
 impl Promotion {
@@ -91,16 +104,15 @@ impl Promotion {
         }
     }
 
-    pub(super) fn note_list(&self, list: Key, route: &Route, pages: u32, members: usize) {
+    pub(super) fn note_list(&self, key: Key, route: &Route, list: &Entry) {
         if route.is_list && route.read().is_some_and(|read| read.holds_twins) {
-            let charge = if route.is(SCALE_SET_VM) { members / VMS_PER_MISS } else { 0 };
-            self.costs.insert(list, charge.max(pages as usize).max(FEWEST_MISSES));
+            self.costs.insert(key, cost(route, list));
         }
     }
 
     /// Stops promoting a list that let down the members that waited for it.
     pub(super) fn note_landing(&self, list: Key, fare: Fare, landing: &Landing) {
-        if fare.paid.is_none() {
+        if !fare.has_member() {
             return;
         }
         if fare.ran_out {

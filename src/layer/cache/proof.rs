@@ -20,7 +20,9 @@ impl Cache {
         let would_hit = look.latest().is_some_and(|(source, entry)| {
             source == 0 && entry.body.len() >= LARGE_LIST && self.is_fresh(entry, reader)
         });
-        let Some(token) = reader.call.token.as_ref().filter(|_| would_hit) else { return false };
+        // A hot list is about to be fetched for its principal in any case.
+        let would_share = || reader.call.route.is_list && self.working_sets.is_hot_and_paged(reader);
+        let Some(token) = reader.call.token.as_ref().filter(|_| would_hit || would_share()) else { return false };
         // Readers with the same token wait for one attempt.
         let mut has_failed = token.has_failed_cheap_proof.lock().await;
         if !*has_failed && !token.is_trusted(Instant::now()) {

@@ -38,12 +38,8 @@ pub(super) fn stored(reader: Reader, look: &Look, Found { entry, outcome }: Foun
     };
     let mut response = Response::new(body::whole(entry.body.slice(member.bytes.clone())));
     *response.headers_mut() = headers;
-    Reply {
-        response,
-        outcome,
-        served: Some(Served { generation: entry.generation, version, etag: member.etag.clone() }),
-        pages: None,
-    }
+    let served = Served { generation: entry.generation, version, etag: member.etag.clone() };
+    Reply::of_stored(response, outcome, Some(served))
 }
 
 pub(super) fn fetched(reader: Reader, answered: &Answered, is_leader: bool) -> Reply {
@@ -101,5 +97,5 @@ fn whole(
     *response.headers_mut() = headers;
     let served =
         version.map(|version| Served { generation: entry.generation, version, etag: entry.document.etag.clone() });
-    Reply { response, outcome, served, pages: None }
+    Reply::of_stored(response, outcome, served)
 }

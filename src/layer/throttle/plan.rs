@@ -22,7 +22,6 @@ const UNPROVEN_PER_PRINCIPAL: u32 = 64;
 const UNPROVEN_PER_SUBSCRIPTION: u32 = 256;
 /// How many principals' quota ARM grants a subscription.
 const PRINCIPALS: u32 = 15;
-const REPLICAS_IF_SHARED: u32 = 3;
 
 pub(super) const MAX_DRAWS: usize = 6;
 
@@ -149,7 +148,7 @@ impl Shapes {
             compute: quota.compute.clone(),
             urgent_reserve: quota.urgent_reserve_percent.share(),
             poll_reserve: quota.poll_reserve_percent.share(),
-            replicas: quota.replicas.map_or(if config.redis.is_some() { REPLICAS_IF_SHARED } else { 1 }, Into::into),
+            replicas: config.replicas(),
         }
     }
 

@@ -40,8 +40,8 @@ impl Retries {
     pub(super) fn pause(&self, result: &Result<Reply, Failure>, retried: u32, patience: Duration) -> Option<Duration> {
         let asked = match result {
             Err(Failure::Upstream(_)) => Duration::ZERO,
-            Ok(Reply { response, .. }) if matches!(response.status().as_u16(), 502..=504) => {
-                retry_after(response.headers(), SystemTime::now()).unwrap_or_default()
+            Ok(reply) if matches!(reply.response.status().as_u16(), 502..=504) => {
+                retry_after(reply.response.headers(), SystemTime::now()).unwrap_or_default()
             }
             _ => return None,
         };

@@ -11,11 +11,11 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::{
     arm::{document::Document, route::Route},
-    offload::offload,
+    offload::{freed_aside, offload},
     store::{Start, Ticket, Version, entry::Entry, tombstones::Epitaph},
 };
 
-/// Changes with the layout, with the meaning of any field, or with the keys that an entry is judged by.
+/// Changes with the layout, or with the meaning of any field.
 const FORMAT: u8 = 2;
 
 #[derive(Serialize, Deserialize)]
@@ -24,6 +24,7 @@ struct Head {
     status: u16,
     headers: Vec<(String, String)>,
     etag: Option<String>,
+    pages: u32,
     ticket: u64,
     version: u64,
     follows_write: bool,
@@ -58,6 +59,7 @@ pub(super) fn encode(name: &str, entry: &Entry, epitaphs: Vec<Epitaph>) -> Optio
         status: entry.status.as_u16(),
         headers: headers.collect::<Option<_>>()?,
         etag: entry.document.etag.as_ref().and_then(text),
+        pages: entry.pages,
         ticket: entry.start.ticket.0,
         version: entry.start.version.0,
         follows_write: entry.start.follows_write,
@@ -104,6 +106,8 @@ fn rebuild(head: Head, payload: Bytes, clocks: Clocks) -> Option<Decoded> {
         body,
         gzip,
         document,
+        pages: head.pages,
+        hits: Default::default(),
         start: Start {
             ticket: Ticket(head.ticket),
             version: Version(head.version),
@@ -120,7 +124,7 @@ fn rebuild(head: Head, payload: Bytes, clocks: Clocks) -> Option<Decoded> {
 fn inflate(gzip: &[u8], length: usize) -> Option<Bytes> {
     let mut body = vec![0; length];
     GzDecoder::new(gzip).read_exact(&mut body).ok()?;
-    Some(body.into())
+    Some(freed_aside(body))
 }
 
 /// Covers the key too, so that a value that was moved to another principal's key is a miss.

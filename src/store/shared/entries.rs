@@ -72,7 +72,7 @@ impl Replica {
         }
 
         let asked = Instant::now();
-        let (now, since_write, etag, replies): LookReply = self.link.run(&call).await?;
+        let (now, since_write, etag, replies): LookReply = self.connection.run(&call).await?;
         let clocks = Clocks { local: asked, store: Ticket(now) };
         let mut look = Look { follows_write: since_write < micros(SETTLING), ..Look::default() };
         for ((state, (key, name, held)), reply) in look.sources.iter_mut().zip(known).zip(replies) {
@@ -94,7 +94,7 @@ impl Replica {
     async fn load(&self, principal: Principal, name: &str, value: Option<Vec<u8>>, clocks: Clocks) -> Option<Entry> {
         let value = match value {
             Some(value) => value,
-            None => self.link.run::<Option<_>>(&script::VALUE.key(name)).await??,
+            None => self.connection.run::<Option<_>>(&script::VALUE.key(name)).await??,
         };
         let Decoded { mut entry, route, epitaphs } = codec::decode(name, value, clocks, self.max_entry_bytes).await?;
         let sent = entry.start.sent;
@@ -103,7 +103,7 @@ impl Replica {
             let outdated =
                 sightings::learn(&self.tombstones, principal, &Arc::new(route), &mut entry.document, sent).await;
             if !outdated.is_empty() {
-                self.link.bump(&outdated).await;
+                self.connection.bump(&outdated).await;
             }
         }
         Some(entry)
@@ -113,7 +113,7 @@ impl Replica {
         let mut call = script::call(&script::BEGIN);
         call.key(names::answers(principal)).key(names::stamps(&route.stamps));
         call.arg(millis(self.read_timeout + STORING));
-        let (ticket, version, follows_write) = match self.link.run::<(u64, String, u64)>(&call).await {
+        let (ticket, version, follows_write) = match self.connection.run::<(u64, String, u64)>(&call).await {
             Some((ticket, version, since)) => (Ticket(ticket), parse_version(&version), since < micros(SETTLING)),
             None => (NO_TICKET, unknown_version(), false),
         };
@@ -139,13 +139,13 @@ impl Replica {
         }
         // First, so that a look which overtakes the reply need not decode what is here already.
         self.copies.set(key, entry);
-        match self.link.run(&call).await {
+        match self.connection.run(&call).await {
             Some(true) => {}
             Some(false) => self.copies.set(key, None),
             None => {
                 self.copies.set(key, None);
                 // Until then another replica could serve something older than this answer.
-                self.link.outlast_trust().await;
+                self.connection.outlast_trust().await;
             }
         }
     }

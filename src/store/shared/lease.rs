@@ -11,11 +11,11 @@ use tokio::{
 
 use super::{
     Replica, names,
-    script::{self, micros, millis},
+    script::{self, millis},
 };
 use crate::{
     arm::route::Route,
-    store::{Key, Lease},
+    store::{Key, Lease, Ticket},
 };
 
 /// What a dead holder costs.
@@ -48,27 +48,28 @@ pub(super) fn without_lease() -> Lease {
 }
 
 impl Replica {
-    pub(super) async fn lease(self: Arc<Self>, key: Key, route: Arc<Route>) -> Lease {
-        let (us, asked) = (script::random(), Instant::now());
-        let in_vain = self.referrals.recent_version(key);
+    /// `lane` differs from the entry's `key` for an unproven token, which must not hold up its claimed principal.
+    pub(super) async fn lease(self: Arc<Self>, lane: Key, key: Key, route: Arc<Route>, floor: Ticket) -> Lease {
+        let us = script::random();
+        let in_vain = self.referrals.recent_version(lane);
         let mut holders = Vec::new();
         let mut pause = FIRST_POLL;
-        while self.link.is_up() {
+        while self.connection.is_up() {
             let mut call = script::call(&script::LEASE);
-            call.key(names::lease(key)).key(names::entry(self.upstream, key)).key(names::miss_run(key));
+            call.key(names::lease(lane)).key(names::entry(self.upstream, key)).key(names::miss_run(lane));
             call.key(names::stamps(&route.stamps));
-            call.arg(&us).arg(millis(LEASE_TIME)).arg(micros(asked.elapsed() + LOOK_TO_LEASE));
+            call.arg(&us).arg(millis(LEASE_TIME)).arg(floor.0);
             call.arg(in_vain.as_deref().unwrap_or_default());
-            let Some((version, is_stored, holder)) = self.link.run::<(String, bool, Vec<u8>)>(&call).await else {
+            let Some((version, is_stored, holder)) = self.connection.run::<(String, bool, Vec<u8>)>(&call).await else {
                 break;
             };
             if is_stored {
-                self.referrals.0.insert(key, (version, Instant::now()));
+                self.referrals.0.insert(lane, (version, Instant::now()));
                 return Lease::Elsewhere;
             }
             if holder == us.as_bytes() {
                 let (guard, dropped) = oneshot::channel();
-                tokio::spawn(self.hold(key, us, dropped));
+                tokio::spawn(self.hold(lane, us, dropped));
                 return Lease::Ours(Box::new(guard));
             }
             if !holders.contains(&holder) {
@@ -89,7 +90,7 @@ impl Replica {
             let is_over = timeout(RENEWAL, &mut dropped).await.is_ok();
             let mut call = script::call(&script::HOLD);
             call.key(names::lease(key)).arg(&us).arg(if is_over { 0 } else { millis(LEASE_TIME) });
-            self.link.run::<()>(&call).await;
+            self.connection.run::<()>(&call).await;
             if is_over {
                 return;
             }

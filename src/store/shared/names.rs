@@ -12,8 +12,9 @@ pub(super) fn stamps(stamps: &[Stamp]) -> Vec<String> {
 }
 
 /// When ARM last answered each of a principal's URLs.
+/// When each of a principal's URLs was last answered.
 pub(super) fn answers(principal: Principal) -> String {
-    format!("armcache:answers:{}", principal.0)
+    format!("armcache:ledger:{}", principal.0)
 }
 
 /// Includes the upstream, so that proxies of two clouds never serve each other's answers.

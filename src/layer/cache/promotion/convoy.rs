@@ -66,14 +66,7 @@ impl Cache {
     pub(super) fn launch(self: &Arc<Self>, convoy: Convoy, next: &Stack) {
         for Sibling { reader, pages } in convoy.0 {
             let (cache, next) = (self.clone(), next.clone());
-            tokio::spawn(async move {
-                let look = cache.store.look(reader.principal, &reader.call.route).await;
-                let needs = cache.needs(&reader, &look, 0);
-                if cache.find(&reader, &look).is_none() && cache.flights.joinable(reader.key(), &needs).is_none() {
-                    // If there is no room for it, its members are fetched singly.
-                    let _ = cache.board(&reader, &needs, Passenger::Member(pages), false, &next);
-                }
-            });
+            tokio::spawn(async move { cache.prefetch(&reader, || Some(Passenger::Member(pages)), &next).await });
         }
     }
 }

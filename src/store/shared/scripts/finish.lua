@@ -23,7 +23,7 @@ end
 if not is_kept then
   return 0
 end
-redis.call('HSET', key, 'ticket', ARGV[3], 'version', ARGV[4], 'life', ARGV[5], 'stored', digits(now), 'value', ARGV[7])
+redis.call('HSET', key, 'ticket', ARGV[3], 'version', ARGV[4], 'life', ARGV[5], 'value', ARGV[7])
 for first = 8, #ARGV, 1000 do
   redis.call('HSET', key, unpack(ARGV, first, math.min(first + 999, #ARGV)))
 end

@@ -1,11 +1,11 @@
 -- KEYS: lease, entry, miss run, stamps.
--- ARGV: random, holder, the lease's life in ms, how lately an entry must have been stored to
--- be worth another look, and a version under which another look was in vain.
+-- ARGV: random, holder, the lease's life in ms, the ticket after which an entry's fetch must have
+-- begun to be worth another look, and a version under which another look was in vain.
 -- Returns the stamps' version, whether there is such an entry, and who holds the lease.
 local lease = KEYS[1]
 local version = version_of(4, #KEYS)
-local ticket, life, stored = entry_under(KEYS[2], version)
-if ticket and version ~= ARGV[5] and now - ticket < life and now - stored < tonumber(ARGV[4]) then
+local ticket, life = entry_under(KEYS[2], version)
+if ticket and version ~= ARGV[5] and now - ticket < life and ticket > tonumber(ARGV[4]) then
   return { version, 1, '' }
 end
 

@@ -107,12 +107,12 @@ local function next_ticket(answers)
   return ticket
 end
 
--- The ticket and life of an entry that was fetched under `version`, and when it was stored.
+-- The ticket and life of an entry that was fetched under `version`.
 local function entry_under(key, version)
-  local fields = call('HMGET', key, 'version', 'ticket', 'life', 'stored')
-  local ticket, life, stored = tonumber(fields[2]), tonumber(fields[3]), tonumber(fields[4])
-  if fields[1] == version and ticket and life and stored and ticket > 0 and ticket < 2 ^ 53 then
-    return ticket, life, stored
+  local fields = call('HMGET', key, 'version', 'ticket', 'life')
+  local ticket, life = tonumber(fields[2]), tonumber(fields[3])
+  if fields[1] == version and ticket and life and ticket > 0 and ticket < 2 ^ 53 then
+    return ticket, life
   end
 end
 

@@ -7,12 +7,13 @@ use std::{
     task::{Context, Poll, ready},
 };
 
+use hyper_util::client::legacy::connect::{Connected, Connection};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 /// rustls reads 4 KiB at a time, which is two requests with their tokens.
 const READ_AHEAD: usize = 32 * 1024;
 
-pub(super) struct Wire<S> {
+pub(crate) struct Wire<S> {
     stream: S,
     /// Empty until [`Self::read_ahead`]: one request at a time gains nothing for the copy.
     ahead: Box<[u8]>,
@@ -20,12 +21,18 @@ pub(super) struct Wire<S> {
 }
 
 impl<S> Wire<S> {
-    pub(super) fn new(stream: S) -> Self {
+    pub(crate) fn new(stream: S) -> Self {
         Self { stream, ahead: Box::default(), unread: 0..0 }
     }
 
-    pub(super) fn read_ahead(&mut self) {
+    pub(crate) fn read_ahead(&mut self) {
         self.ahead = vec![0; READ_AHEAD].into();
+    }
+}
+
+impl<S: Connection> Connection for Wire<S> {
+    fn connected(&self) -> Connected {
+        self.stream.connected()
     }
 }
 

@@ -1,8 +1,6 @@
 //! `armcache connect` and `armcache doctor`, through the real binary.
 
-#[path = "commands/connect.rs"]
 mod connect;
-#[path = "commands/doctor.rs"]
 mod doctor;
 
 use std::process::Command;

@@ -10,25 +10,30 @@ use std::{
 use redis::{Cmd, FromRedisValue};
 use tempfile::TempDir;
 
-pub(crate) const PASSWORD: &str = "open-sesame";
+/// What every [`Redis`] asks for.
+pub const REDIS_PASSWORD: &str = "open-sesame";
 
-pub(crate) struct Server {
+/// A server that is killed when dropped.
+pub struct Redis {
     child: Child,
     port: u16,
     arguments: Vec<String>,
     folder: TempDir,
 }
 
-pub(crate) fn free_port() -> u16 {
+/// A loopback port that was free a moment ago.
+pub fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
-impl Server {
-    pub(crate) async fn start() -> Self {
+impl Redis {
+    /// Starts a server, and waits until it listens.
+    pub async fn start() -> Self {
         Self::with(&[]).await
     }
 
-    pub(crate) async fn with(arguments: &[&str]) -> Self {
+    /// The same, with further flags.
+    pub async fn with(arguments: &[&str]) -> Self {
         let (port, folder) = (free_port(), TempDir::new().unwrap());
         let arguments: Vec<_> = arguments.iter().map(ToString::to_string).collect();
         let mut server = Self { child: spawn(port, &folder, &arguments), port, arguments, folder };
@@ -36,36 +41,41 @@ impl Server {
         server
     }
 
-    pub(crate) fn url(&self) -> String {
-        format!("redis://:{PASSWORD}@127.0.0.1:{}", self.port)
+    /// Its URL, with the password.
+    pub fn url(&self) -> String {
+        format!("redis://:{REDIS_PASSWORD}@127.0.0.1:{}", self.port)
     }
 
-    pub(crate) fn kill(&mut self) {
+    /// Ends it at once.
+    pub fn kill(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
 
     /// On the same port, with no data unless a `SAVE` was sent.
-    pub(crate) async fn restart(&mut self) {
+    pub async fn restart(&mut self) {
         self.kill();
         self.child = spawn(self.port, &self.folder, &self.arguments);
         self.wait_until_listening().await;
     }
 
-    pub(crate) fn pause(&self) {
+    /// Stops its process, with its connections left open.
+    pub fn pause(&self) {
         self.signal("STOP");
     }
 
-    pub(crate) fn resume(&self) {
+    /// Ends a pause.
+    pub fn resume(&self) {
         self.signal("CONT");
     }
 
-    pub(crate) fn query<T: FromRedisValue>(&self, command: &Cmd) -> T {
+    /// Runs one command on a connection of its own.
+    pub fn query<T: FromRedisValue>(&self, command: &Cmd) -> T {
         command.query(&mut redis::Client::open(self.url()).unwrap().get_connection().unwrap()).unwrap()
     }
 
     /// The keys of one kind, such as `entry`, or of all for `*`.
-    pub(crate) fn keys(&self, kind: &str) -> Vec<String> {
+    pub fn keys(&self, kind: &str) -> Vec<String> {
         self.query(redis::cmd("KEYS").arg(format!("armcache:{kind}*")))
     }
 
@@ -89,7 +99,7 @@ impl Server {
     }
 }
 
-impl Drop for Server {
+impl Drop for Redis {
     fn drop(&mut self) {
         self.kill();
     }
@@ -98,7 +108,7 @@ impl Drop for Server {
 fn spawn(port: u16, folder: &TempDir, arguments: &[String]) -> Child {
     let start = |program| {
         let spawned = Command::new(program)
-            .args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--requirepass", PASSWORD])
+            .args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--requirepass", REDIS_PASSWORD])
             .args(["--save", "", "--logfile", "log"])
             .args(arguments)
             .current_dir(folder)
