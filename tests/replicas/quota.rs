@@ -3,8 +3,9 @@
 use arm_simulator::{Latency, ScaleSet};
 use futures_util::future::join_all;
 use harness::Caller;
+use redis::cmd;
 
-use crate::fleet::{Fleet, url, with_healthy_fleet};
+use crate::fleet::{Fleet, eventually, url, with_healthy_fleet};
 
 /// A list of ten pages.
 fn long_list(fleet: &Fleet) -> String {
@@ -26,6 +27,21 @@ async fn replica_starts_no_list_on_a_bucket_that_another_has_emptied() {
             assert_eq!(refresh(&fleet.callers[replica], &format!("{list}&n={number}")).await, status);
         }
         assert_eq!((fleet.arm.counters().lists, fleet.arm.counters().throttled), (30, 0));
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn shared_level_is_what_arm_last_reported() {
+    with_healthy_fleet(async |fleet| {
+        assert_eq!(refresh(&fleet.callers[0], &long_list(fleet)).await, 200);
+        let field = |name| {
+            let bucket = fleet.store.keys("bucket").pop()?;
+            fleet.store.query::<Option<f64>>(cmd("HGET").arg(bucket).arg(name))
+        };
+        eventually("the last page is reported", || field("pages") == Some(10.0)).await;
+        assert_eq!(field("level").map(f64::fract), Some(0.0));
     })
     .await;
 }

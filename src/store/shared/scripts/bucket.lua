@@ -36,8 +36,9 @@ if verb == 'claim' then
   end
   owed, active = owed + calls, now
 elseif verb == 'report' then
-  -- ARM rounds down, so our own count stands if it agrees.
-  level = math.floor(level - 1) == first and level - 1 or first
+  -- Rounded down, as in the replica's own count. If the two differed, lists that left together
+  -- would get their quota back seconds apart, according to which replica asks.
+  level = first
   pages, owed, active = math.max(pages, second), math.max(owed - 1, 0), now
 else
   owed = math.max(owed - first, 0)
