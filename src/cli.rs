@@ -18,7 +18,7 @@ use tokio::runtime;
 use tower::BoxError;
 
 use self::settings::Settings;
-use crate::Server;
+use crate::{Server, offload};
 
 /// A caching proxy for Azure Resource Manager.
 #[derive(Parser)]
@@ -56,10 +56,11 @@ pub fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> Result<(), BoxError> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    offload::start_workers(cores)?;
     // On one core, work stealing is all cost.
-    let has_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
     let mut builder =
-        if has_one_core { runtime::Builder::new_current_thread() } else { runtime::Builder::new_multi_thread() };
+        if cores == 1 { runtime::Builder::new_current_thread() } else { runtime::Builder::new_multi_thread() };
     let runtime = builder.enable_all().build()?;
     let result = runtime.block_on(async {
         match command {

@@ -1,38 +1,39 @@
 //! Keeps parsing, compressing and freeing of large bodies off the I/O threads.
 
-use std::{
-    num::NonZero,
-    sync::{Arc, LazyLock},
-    thread,
-};
+use std::{io, sync::OnceLock};
 
 use bytes::Bytes;
-use tokio::{runtime::Handle, sync::Semaphore};
+use tokio::runtime::{Builder, Handle, Runtime};
 
 /// Below this a thread switch costs about as much as the work.
 const INLINE_BYTES: usize = 32 * 1024;
 /// Giving this much back to the system takes about a millisecond.
 const SLOW_TO_FREE: usize = 16 << 20;
-/// For each I/O thread. A fill takes two, and a huge one must not hold up all the others.
-const TURNS_PER_THREAD: usize = 3;
+/// Each holds about a megabyte.
+const MOST_THREADS: usize = 8;
 
-/// More threads than this would only take turns in keeping an I/O thread waiting.
-static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, NonZero::get));
+/// Lends only its blocking threads. Until it is started, the caller's own runtime does.
+static WORKERS: OnceLock<Runtime> = OnceLock::new();
+
+/// Gives the work a few threads of its own, which let the I/O threads go first.
+pub(crate) fn start_workers(cores: usize) -> io::Result<()> {
+    // A fill takes two, and a huge one must not hold up all the others. On one core, though,
+    // they would only take turns in keeping the I/O thread waiting.
+    let threads = if cores == 1 { 1 } else { MOST_THREADS.min(cores + 1) };
+    let workers =
+        Builder::new_current_thread().max_blocking_threads(threads).on_thread_start(lower_priority).build()?;
+    WORKERS.get_or_init(|| workers);
+    Ok(())
+}
+
+fn workers() -> Option<Handle> {
+    WORKERS.get().map(|workers| workers.handle().clone()).or_else(|| Handle::try_current().ok())
+}
 
 /// Runs `work`, which takes time in proportion to `bytes`.
 pub(crate) async fn offload<T: Send + 'static>(bytes: usize, work: impl FnOnce() -> T + Send + 'static) -> T {
-    thread_local! {
-        static TURNS: Arc<Semaphore> = Arc::new(Semaphore::new(TURNS_PER_THREAD.min(*CORES)));
-    }
-    if bytes <= INLINE_BYTES {
-        return work();
-    }
-    let _turn = TURNS.with(Arc::clone).acquire_owned().await;
-    let work = || {
-        lower_priority();
-        work()
-    };
-    match tokio::task::spawn_blocking(work).await {
+    let Some(workers) = (bytes > INLINE_BYTES).then(workers).flatten() else { return work() };
+    match workers.spawn_blocking(work).await {
         Ok(value) => value,
         Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
         // The runtime is shutting down, and will drop this task.
@@ -56,18 +57,14 @@ impl AsRef<[u8]> for Bulk {
 impl Drop for Bulk {
     fn drop(&mut self) {
         let bytes = std::mem::take(&mut self.0);
-        if let Ok(runtime) = Handle::try_current() {
-            runtime.spawn(offload(bytes.len(), move || drop(bytes)));
+        if let Some(workers) = workers() {
+            workers.spawn_blocking(move || drop(bytes));
         }
     }
 }
 
-/// Lets I/O threads go first, and keeps a tenth of a busy core. Only Linux has a priority for each thread.
+/// Leaves the thread a tenth of a busy core. Only Linux has a priority for each thread.
 fn lower_priority() {
     #[cfg(target_os = "linux")]
-    thread_local! {
-        static LOWERED: bool = rustix::process::nice(10).is_ok();
-    }
-    #[cfg(target_os = "linux")]
-    LOWERED.with(|_| ());
+    let _ = rustix::process::nice(10);
 }
