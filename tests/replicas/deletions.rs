@@ -25,17 +25,22 @@ async fn stored_absence_answers_on_replicas_that_never_saw_the_resource() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn replica_learns_of_a_vm_from_a_list_that_another_fetched() {
-    with_healthy_fleet(async |fleet| {
-        let id = fleet.arm.group().add_vm("vm", None);
-        let list = url(&fleet.arm.group().compute("virtualMachines"));
-        fleet.callers[0].get(&list).await;
-        assert!(fleet.callers[1].get(&list).await.is_hit());
-        fleet.arm.delete(&id);
-        assert_eq!(fleet.callers[1].get(&url(&id)).await.status, 404);
-        assert_eq!(fleet.callers[1].get(&url(&id)).await.cache_status(), "hit; detail=tombstone");
-    })
-    .await;
+async fn replica_learns_of_a_vm_from_a_groups_or_subscriptions_list_that_another_fetched() {
+    for is_group in [true, false] {
+        with_healthy_fleet(async |fleet| {
+            let id = fleet.arm.group().add_vm("vm", None);
+            let list = url(&match is_group {
+                true => fleet.arm.group().compute("virtualMachines"),
+                false => format!("/subscriptions/{SUBSCRIPTION}/providers/Microsoft.Compute/virtualMachines"),
+            });
+            fleet.callers[0].get(&list).await;
+            assert!(fleet.callers[1].get(&list).await.is_hit(), "{list}");
+            fleet.arm.delete(&id);
+            assert_eq!(fleet.callers[1].get(&url(&id)).await.status, 404, "{list}");
+            assert_eq!(fleet.callers[1].get(&url(&id)).await.cache_status(), "hit; detail=tombstone", "{list}");
+        })
+        .await;
+    }
 }
 
 #[tokio::test]
@@ -58,21 +63,6 @@ async fn scale_set_that_one_replica_saw_deleting_takes_no_update_on_another() {
             fleet.callers[0].get(&url(source)).await;
             assert!(is_refused(pool).await, "{pool}");
         }
-    })
-    .await;
-}
-
-#[tokio::test]
-#[ignore = "needs redis-server"]
-async fn replica_learns_of_a_vm_from_a_subscriptions_list_that_another_fetched() {
-    with_healthy_fleet(async |fleet| {
-        let id = fleet.arm.group().add_vm("vm", None);
-        let list = url(&format!("/subscriptions/{SUBSCRIPTION}/providers/Microsoft.Compute/virtualMachines"));
-        fleet.callers[0].get(&list).await;
-        assert!(fleet.callers[1].get(&list).await.is_hit());
-        fleet.arm.delete(&id);
-        assert_eq!(fleet.callers[1].get(&url(&id)).await.status, 404);
-        assert_eq!(fleet.callers[1].get(&url(&id)).await.cache_status(), "hit; detail=tombstone");
     })
     .await;
 }
