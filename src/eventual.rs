@@ -48,7 +48,7 @@ impl<T: Unpin> IntoFuture for Eventual<T> {
 }
 
 /// The future of an answer that may already be there.
-pub struct EventualFuture<T>(Option<Eventual<T>>);
+pub(crate) struct EventualFuture<T>(Option<Eventual<T>>);
 
 impl<T: Unpin> Future for EventualFuture<T> {
     type Output = T;

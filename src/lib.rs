@@ -29,7 +29,7 @@ pub use self::{
     arm::{client::ClientFamily, cloud::Cloud, origin::Origin},
     body::Body,
     config::Config,
-    proxy::Proxy,
+    proxy::{Proxy, ResponseFuture},
     server::Server,
     start_error::StartError,
     upstream::Transport,

@@ -2,12 +2,14 @@
 
 use std::{
     convert::Infallible,
+    pin::Pin,
     sync::{Arc, Weak},
     task::{Context, Poll},
     time::Duration,
 };
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::{HeaderValue, Request, Response};
 use prometheus::IntGauge;
 use tokio_util::task::TaskTracker;
@@ -16,8 +18,9 @@ use tower::{Service, ServiceBuilder};
 use crate::{
     Body, Config, StartError, Transport,
     arm::{effect::stamps_under, path::ArmPath},
-    call::Reply,
+    call::{Answer, Reply},
     eventual::{Eventual, EventualFuture},
+    failure::Failure,
     inventory::Inventory,
     layer::{
         Stack,
@@ -25,7 +28,7 @@ use crate::{
         cache::Cache,
         classify::Classify,
         guard::Guard,
-        identify::{Identify, Prove},
+        identify::Identify,
         invalidate::Invalidate,
         layer,
         links::Links,
@@ -77,7 +80,7 @@ impl Proxy {
         let writes = TaskTracker::new();
         let via = HeaderValue::try_from(format!("1.1 armcache-{:016x}", fastrand::u64(..)))
             .map_err(|error| StartError::new("Via", error))?;
-        let upstream = Upstream::stack(config, transport, via.clone(), &metrics);
+        let upstream = Upstream::new(config, transport, via.clone(), &metrics);
         let cache = Cache::new(config, store.clone(), tombstones.clone(), quota.clone(), metrics.clone());
         let paginate = |patience| layer(Paginate { upstream: config.upstream_origin(), patience });
 
@@ -87,8 +90,7 @@ impl Proxy {
             ServiceBuilder::new()
                 .layer(layer(Shadow::new(cache, &metrics)))
                 .layer(paginate(None))
-                .layer(layer(Prove))
-                .service(upstream)
+                .service(upstream.into_stack())
         } else {
             ServiceBuilder::new()
                 // Above the cache, to see which reads it answered.
@@ -100,9 +102,7 @@ impl Proxy {
                 .layer(layer(cache))
                 .layer(paginate(Some(config.limits.list_timeout)))
                 // Below the cache, so that hits still flow while ARM throttles us.
-                .layer(layer(Throttle(quota)))
-                .layer(layer(Prove))
-                .service(upstream)
+                .service(Throttle { quota, upstream }.into_stack())
         };
         let stack = ServiceBuilder::new()
             .layer(layer(Observe(metrics.clone())))
@@ -141,24 +141,14 @@ impl Proxy {
     where
         B: http_body::Body<Data = Bytes> + Send + 'static,
     {
-        self.respond(request, |response| response).into_future()
+        ResponseFuture::of(self.answer(request)).map(|Ok(response)| response)
     }
 
     #[inline]
-    pub(crate) fn respond<B, T>(
-        &self,
-        request: Request<B>,
-        wrap: impl FnOnce(Response<Body>) -> T + Send + 'static,
-    ) -> Eventual<T>
-    where
-        B: http_body::Body<Data = Bytes> + Send + 'static,
-        T: Send + Unpin + 'static,
-    {
+    pub(crate) fn answer<B: http_body::Body<Data = Bytes> + Send + 'static>(&self, request: Request<B>) -> Answer {
         self.0.classify.call(request).then(&self.0, |parts, call| match call {
-            Ok(call) => parts.stack.run(call).then(&(), |(), reply| {
-                Eventual::Now(wrap(reply.map_or_else(|failure| failure.to_response(), Reply::into_response)))
-            }),
-            Err(failure) => Eventual::Now(wrap(observe::refuse(&parts.metrics, failure))),
+            Ok(call) => parts.stack.run(call),
+            Err(failure) => Eventual::Now(Ok(observe::refuse(&parts.metrics, failure))),
         })
     }
 
@@ -194,14 +184,32 @@ impl Proxy {
 impl<B: http_body::Body<Data = Bytes> + Send + 'static> Service<Request<B>> for Proxy {
     type Response = Response<Body>;
     type Error = Infallible;
-    type Future = EventualFuture<Result<Response<Body>, Infallible>>;
+    type Future = ResponseFuture;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
         Poll::Ready(Ok(()))
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        self.respond(request, Ok).into_future()
+        ResponseFuture::of(self.answer(request))
+    }
+}
+
+/// A response that may already be there.
+pub struct ResponseFuture(EventualFuture<Result<Reply, Failure>>);
+
+impl ResponseFuture {
+    pub(crate) fn of(answer: Answer) -> Self {
+        Self(answer.into_future())
+    }
+}
+
+impl Future for ResponseFuture {
+    type Output = Result<Response<Body>, Infallible>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        self.0.poll_unpin(context).map(|reply| Ok(reply.unwrap_or_else(Reply::from).into_response()))
     }
 }
 

@@ -1,16 +1,14 @@
-//! Finds each caller's token, and learns from ARM's answers whether to believe it.
+//! Finds each caller's token. `upstream` learns from ARM's answers whether to believe it.
 
 use std::sync::Arc;
 
-use http::{HeaderMap, StatusCode, header};
+use http::{HeaderMap, header};
 use quick_cache::{OptionsBuilder, Weighter, sync::Cache};
-use tokio::time::Instant;
 
 use super::{Middleware, Stack};
 use crate::{
     arm::claims::bearer_token,
     call::{Answer, Call},
-    eventual::Eventual,
     token::Token,
 };
 
@@ -52,23 +50,5 @@ impl Middleware for Identify {
     fn handle(self: &Arc<Self>, mut call: Call, next: &Stack) -> Answer {
         call.token = self.token(&call.headers);
         next.run(call)
-    }
-}
-
-/// Sits next to the upstream, where every answer is ARM's own verdict on the token that was sent.
-pub(crate) struct Prove;
-
-impl Middleware for Prove {
-    fn handle(self: &Arc<Self>, call: Call, next: &Stack) -> Answer {
-        let Some(token) = call.token.clone() else { return next.run(call) };
-        let (can_prove, sent) = (call.route.proves_token(&call.method), Instant::now());
-        next.run(call).then(&(), move |(), reply| {
-            match reply.as_ref().map(|reply| reply.response.status()) {
-                Ok(StatusCode::UNAUTHORIZED) => token.rejected(Instant::now()),
-                Ok(status) if status.is_success() && can_prove => token.accepted(sent),
-                _ => {}
-            }
-            Eventual::Now(reply)
-        })
     }
 }

@@ -26,9 +26,6 @@ const POLL_HEADERS: [HeaderName; 3] =
 
 const LARGEST_METADATA: usize = 1 << 20;
 
-/// A body this short is read whole, which keeps its `Content-Length`.
-const SHORT_BODY: u64 = 16 * 1024;
-
 pub(crate) struct Links {
     upstream: Origin,
     /// Resource Manager's own name, which differs from `upstream` if that is another proxy.
@@ -37,7 +34,7 @@ pub(crate) struct Links {
     scheme: &'static str,
     /// For a request that names no usable host.
     listener: String,
-    /// How long reading a body whole may take.
+    /// How long reading the metadata may take.
     patience: Duration,
 }
 
@@ -84,11 +81,13 @@ impl Middleware for Links {
             }
             let rewriter = Rewriter { links: links.clone(), addressed };
             rewriter.headers(reply.response.headers_mut(), effect.as_deref());
-            if !body_may_link {
-                return Eventual::Now(Ok(reply));
+            if body_may_link && may_be_json(&reply.response) {
+                if is_metadata && reply.response.status().is_success() {
+                    return Eventual::later(rewriter.metadata(reply));
+                }
+                rewriter.body(&mut reply);
             }
-            let is_metadata = is_metadata && reply.response.status().is_success();
-            Eventual::later(rewriter.body(reply, is_metadata))
+            Eventual::Now(Ok(reply))
         })
     }
 }
@@ -128,25 +127,24 @@ impl Rewriter {
         }
     }
 
-    async fn body(self, mut reply: Reply, is_metadata: bool) -> Result<Reply, Failure> {
-        let response = &mut reply.response;
-        if response.body().is_end_stream() || !may_be_json(response) {
-            return Ok(reply);
-        }
-        let is_short = response.body().size_hint().exact().is_some_and(|length| length <= SHORT_BODY);
-        let fits = |length| is_short || is_metadata && length <= LARGEST_METADATA;
-        let whole = timeout(self.links.patience, body::buffer(response.body_mut(), fits)).await;
-        let whole = whole.map_err(|_| Failure::Timeout)?.map_err(|error| Failure::upstream(&*error))?;
-        let rewritten = match whole {
-            Some(json) if is_metadata => metadata::rewrite(&json, |link| self.link(link)).map(body::whole),
-            Some(json) => LinkScanner::rewrite_whole(json, |link| self.link(link)).map(body::whole),
-            None => Some(self.stream(std::mem::replace(response.body_mut(), body::whole("")))),
-        };
-        if let Some(body) = rewritten {
-            response.headers_mut().remove(header::CONTENT_LENGTH);
-            *response.body_mut() = body;
+    /// Metadata is rewritten only as a whole.
+    async fn metadata(self, mut reply: Reply) -> Result<Reply, Failure> {
+        let reading = body::buffer(reply.response.body_mut(), |length| length <= LARGEST_METADATA);
+        let whole = timeout(self.links.patience, reading).await.map_err(|_| Failure::Timeout)?;
+        match whole.map_err(|error| Failure::upstream(&*error))? {
+            Some(json) => replace_body(&mut reply, metadata::rewrite(&json, |link| self.link(link)).map(body::whole)),
+            None => self.body(&mut reply),
         }
         Ok(reply)
+    }
+
+    fn body(self, reply: &mut Reply) {
+        let body = reply.response.body_mut();
+        let rewritten = match body::in_memory(body) {
+            Some(json) => LinkScanner::rewrite_whole(json, |link| self.link(link)).map(body::whole),
+            None => Some(self.stream(std::mem::replace(body, body::whole("")))),
+        };
+        replace_body(reply, rewritten);
     }
 
     fn stream(self, body: Body) -> Body {
@@ -162,7 +160,14 @@ impl Rewriter {
     }
 }
 
+fn replace_body(reply: &mut Reply, rewritten: Option<Body>) {
+    if let Some(body) = rewritten {
+        reply.response.headers_mut().remove(header::CONTENT_LENGTH);
+        *reply.response.body_mut() = body;
+    }
+}
+
 fn may_be_json(response: &Response<Body>) -> bool {
     let names_json = |kind: &HeaderValue| kind.as_bytes().windows(4).any(|word| word.eq_ignore_ascii_case(b"json"));
-    response.headers().get(header::CONTENT_TYPE).is_none_or(names_json)
+    !response.body().is_end_stream() && response.headers().get(header::CONTENT_TYPE).is_none_or(names_json)
 }

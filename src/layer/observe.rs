@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use http::{HeaderName, HeaderValue, Response};
+use http::{HeaderName, HeaderValue};
 use tokio::time::Instant;
 use tracing::Level;
 
 use super::{Middleware, Stack};
 use crate::{
     ClientFamily,
-    body::Body,
     call::{Answer, Call, Reply},
     eventual::Eventual,
     failure::Failure,
@@ -41,12 +40,12 @@ impl Middleware for Observe {
 }
 
 /// Answers a request that never became a call.
-pub(crate) fn refuse(metrics: &Metrics, failure: Failure) -> Response<Body> {
+pub(crate) fn refuse(metrics: &Metrics, failure: Failure) -> Reply {
     tracing::debug!(%failure, "refused");
     let mut reply = Reply::from(failure);
     metrics.answered(None, reply.outcome, ClientFamily::Other, 0.0);
     add_cache_status(&mut reply);
-    reply.into_response()
+    reply
 }
 
 fn add_cache_status(reply: &mut Reply) {

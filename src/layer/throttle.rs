@@ -23,7 +23,7 @@ use self::{
     plan::{Plan, Shapes},
     retry::Retries,
 };
-use super::{Middleware, Stack};
+use super::Stack;
 use crate::{
     Config,
     arm::{
@@ -35,12 +35,13 @@ use crate::{
         route::{Action, Route},
     },
     body,
-    call::{Answer, Call, Reply},
+    call::{Call, Reply},
     eventual::Eventual,
     failure::Failure,
     metrics::Metrics,
     store::Store,
     token::Token,
+    upstream::Upstream,
 };
 
 /// A longer body is not one of ARM's errors.
@@ -58,22 +59,31 @@ pub(crate) struct Quota {
     read_timeout: Duration,
 }
 
-pub(crate) struct Throttle(pub(crate) Arc<Quota>);
+/// Lends each call to the upstream. As a layer above it, it would have to copy a read for each attempt.
+pub(crate) struct Throttle {
+    pub(crate) quota: Arc<Quota>,
+    pub(crate) upstream: Upstream,
+}
 
 /// What an attempt holds while it is under way.
 #[derive(Default)]
 struct Clearance<'a> {
-    permit: Option<Permit<'a>>,
+    permit: Option<Box<Permit<'a>>>,
     scout: Option<Scout<'a>>,
 }
 
-impl Middleware for Throttle {
-    fn handle(self: &Arc<Self>, call: Call, next: &Stack) -> Answer {
-        let (quota, next) = (self.0.clone(), next.clone());
-        match call.route.action {
-            Action::Write(_) => Eventual::later(async move { quota.write(call, &next).await }),
-            _ => Eventual::later(async move { quota.read(call, &next).await }),
-        }
+impl Throttle {
+    pub(crate) fn into_stack(self) -> Stack {
+        let throttle = Arc::new(self);
+        Stack::new(move |call| {
+            let throttle = throttle.clone();
+            match call.route.action {
+                Action::Write(_) => {
+                    Eventual::later(async move { throttle.quota.write(call, &throttle.upstream).await })
+                }
+                _ => Eventual::later(async move { throttle.quota.read(call, &throttle.upstream).await }),
+            }
+        })
     }
 }
 
@@ -103,22 +113,26 @@ impl Quota {
     }
 
     /// Writes have buckets of their own, so their answers move only the metrics.
-    async fn write(&self, call: Call, next: &Stack) -> Result<Reply, Failure> {
-        let mut reply = next.run(call).await?;
+    async fn write(&self, mut call: Call, upstream: &Upstream) -> Result<Reply, Failure> {
+        let mut reply = upstream.send(&mut call).await?;
         self.levels(&reply);
         self.refusal(&mut reply).await?;
         Ok(reply)
     }
 
     /// Sends a read or a poll, as often as it may be sent.
-    async fn read(&self, call: Call, next: &Stack) -> Result<Reply, Failure> {
+    async fn read(&self, mut call: Call, upstream: &Upstream) -> Result<Reply, Failure> {
         let deadline = call.arrived + self.read_timeout;
         let patience = deadline.min(Instant::now() + self.max_wait);
         // Without a token there is no gate to wait at.
         let sits_out = call.token.is_some() && !is_poll(&call.route);
         self.retries.earn();
-        for retried in 0..self.retries.most() {
-            let (result, refusal) = self.attempt(call.clone(), retried, patience, next).await;
+        let mut retried = 0;
+        loop {
+            let (result, refusal) = self.attempt(&mut call, retried, patience, upstream).await;
+            if retried == self.retries.most() {
+                return result;
+            }
             let pause = match refusal {
                 Some(refusal) => (sits_out && Instant::now() + refusal.wait <= patience).then_some(Duration::ZERO),
                 None => (self.retries.pause(&result, retried, self.max_wait)).filter(|pause| {
@@ -133,20 +147,20 @@ impl Quota {
             if !pause.is_zero() {
                 sleep(pause).await;
             }
+            retried += 1;
         }
-        self.attempt(call, self.retries.most(), patience, next).await.0
     }
 
     async fn attempt(
         &self,
-        call: Call,
+        call: &mut Call,
         retried: u32,
         patience: Instant,
-        next: &Stack,
+        upstream: &Upstream,
     ) -> (Result<Reply, Failure>, Option<Refusal>) {
-        let (route, token) = (call.route.clone(), call.token.clone());
+        let token = call.token.clone();
         let clearance = match &token {
-            Some(token) => self.clear(&call, token, patience).await,
+            Some(token) => self.clear(call, token, patience).await,
             None => Ok(Clearance::default()),
         };
         let Clearance { permit, scout } = match clearance {
@@ -160,7 +174,7 @@ impl Quota {
             self.meters.retries.inc();
         }
         let answer = async {
-            let mut reply = next.run(call).await?;
+            let mut reply = upstream.send(call).await?;
             Ok((self.refusal(&mut reply).await?, reply))
         };
         let (refusal, reply) = match answer.await {
@@ -171,7 +185,7 @@ impl Quota {
         if let Some(token) = &token {
             let is_proven = token.is_trusted(Instant::now());
             if let Some(refusal) = refusal {
-                self.close_gate(&route, token, is_proven, refusal).await;
+                self.close_gate(&call.route, token, is_proven, refusal).await;
             }
             if let Some(permit) = permit {
                 permit.settle(is_billed(reply.response.status(), &levels, is_proven).then_some(levels));
@@ -194,7 +208,7 @@ impl Quota {
             let ledger = self.ledger.as_ref().filter(|_| is_proven || !is_poll(route));
             let mut permit = ledger.and_then(|ledger| Some(ledger.permit(Plan::new(route, token, !is_proven)?, token)));
             let scout = if is_poll(route) {
-                permit.iter_mut().for_each(Permit::seize);
+                permit.iter_mut().for_each(|permit| permit.seize());
                 None
             } else {
                 if let Some(permit) = &mut permit {

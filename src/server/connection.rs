@@ -1,8 +1,9 @@
 //! Serves one caller's connection straight from the proxy's stack.
 
-use std::{convert::Infallible, future::poll_fn, sync::Arc, task::Poll, time::Duration};
+use std::{future::poll_fn, sync::Arc, task::Poll, time::Duration};
 
-use http::{HeaderValue, Request, Response, header};
+use futures_util::FutureExt;
+use http::{HeaderValue, Request, header};
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{rt::TokioIo, server::conn::auto};
 use prometheus::IntGauge;
@@ -20,7 +21,8 @@ use super::{
     streams::Streams,
 };
 use crate::{
-    Body, Config, Proxy, StartError, config::Limits, eventual::Eventual, failure::Failure, layer::observe, wire::Wire,
+    Config, Proxy, StartError, call::Reply, config::Limits, eventual::Eventual, failure::Failure, layer::observe,
+    proxy::ResponseFuture, wire::Wire,
 };
 
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
@@ -106,18 +108,15 @@ impl DataPort {
         let executor = Streams::default();
         let http = self.http(executor.clone());
         let service = service_fn(move |request: Request<Incoming>| {
-            let waiter = waiter.clone();
-            let response = match &refusal {
-                None => self.proxy.respond(request, move |response| {
-                    drop(waiter);
-                    Ok::<_, Infallible>(response)
-                }),
+            let answer = match &refusal {
+                None => self.proxy.answer(request),
                 Some(refusal) => Eventual::Now(Ok(self.refuse(refusal.clone()))),
             };
-            if matches!(response, Eventual::Later(_)) {
+            let waiter = matches!(answer, Eventual::Later(_)).then(|| {
                 executor.expect_wait();
-            }
-            response.into_future()
+                waiter.clone()
+            });
+            ResponseFuture::of(answer).inspect(|_| drop(waiter))
         });
         let mut connection = Box::pin(http.serve_connection(TokioIo::new(socket.share()), service).into_owned());
         let mut stopping = Box::pin(self.stopping.cancelled());
@@ -166,10 +165,10 @@ impl DataPort {
         http
     }
 
-    pub(super) fn refuse(&self, failure: Failure) -> Response<Body> {
-        let mut response = observe::refuse(self.proxy.metrics(), failure);
-        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
-        response
+    pub(super) fn refuse(&self, failure: Failure) -> Reply {
+        let mut reply = observe::refuse(self.proxy.metrics(), failure);
+        reply.response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        reply
     }
 }
 

@@ -56,7 +56,7 @@ impl SameName {
         let accepted = Mutex::new(None::<(OnUpgrade, Destination)>);
         let service = service_fn(async |mut request: Request<Incoming>| {
             let destination = match is_over_limit {
-                true => Err(self.data_port.refuse(Failure::Overloaded("connections"))),
+                true => Err(self.data_port.refuse(Failure::Overloaded("connections")).into_response()),
                 false => self.destination(request.method(), request.uri()).await,
             };
             Ok::<_, Infallible>(destination.map_or_else(closing, |destination| {

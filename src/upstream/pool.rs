@@ -95,9 +95,9 @@ impl Pool {
     }
 
     fn give_back(&self, mut connection: Box<Connection>) {
-        // Also takes the last caller's waker off the connection.
-        let is_open = connection.driver.as_mut().is_some_and(|driver| poll_once(driver).is_pending());
-        if is_open && connection.sender.is_ready() {
+        let Connection { sender, driver: Some(driver) } = &mut *connection else { return };
+        // The rest of a body that nobody read may be there already.
+        if sender.is_ready() || poll_once(driver).is_pending() && sender.is_ready() {
             let mut idle = self.idle.lock();
             idle.push_back((Instant::now(), connection));
             let _surplus = (idle.len() > MAX_IDLE).then(|| idle.pop_front());

@@ -61,8 +61,9 @@ impl Ledger {
         keys.all(|key| book.get(key, now).is_none_or(|bucket| bucket.has_room(false, true, false)))
     }
 
-    pub(super) fn permit<'a>(&'a self, plan: Plan, token: &'a Token) -> Permit<'a> {
-        Permit { ledger: self, token, plan, held: [None; MAX_DRAWS], queued: None, bill: None, share: None }
+    /// Boxed, since each future that hands it on would otherwise hold a copy.
+    pub(super) fn permit<'a>(&'a self, plan: Plan, token: &'a Token) -> Box<Permit<'a>> {
+        Box::new(Permit { ledger: self, token, plan, held: [None; MAX_DRAWS], queued: None, bill: None, share: None })
     }
 }
 
@@ -200,7 +201,7 @@ impl Permit<'_> {
     }
 
     /// Charges the call and learns from `bill`, or refunds it for `None`.
-    pub(super) fn settle(mut self, bill: Option<Levels>) {
+    pub(super) fn settle(mut self: Box<Self>, bill: Option<Levels>) {
         self.bill = bill;
     }
 }
