@@ -27,6 +27,9 @@ use crate::{
 
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 const MAX_STREAMS: u32 = 256;
+/// Fills two of the kernel's largest packets. With its framing, rustls's own 64 KiB is one packet and a few
+/// bytes, which take a second trip through the network stack.
+const BYTES_PER_SEND: usize = 2 * 63 * 1024;
 /// How long a connection that is closing may stay silent.
 const CLOSING_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -83,6 +86,7 @@ impl DataPort {
         match self.within_patience(tls.accept(Wire::new(stream))).await {
             Some(Ok(mut stream)) => {
                 let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+                stream.get_mut().1.set_buffer_limit(Some(BYTES_PER_SEND));
                 if is_http2 {
                     stream.get_mut().0.read_ahead();
                 }

@@ -18,10 +18,10 @@ const SMALLEST_WORTH_COMPRESSING: usize = 16 * 1024;
 const WINDOW_BITS: u8 = 15;
 /// For a fill, which readers are waiting for.
 const QUICK: u32 = 2;
-/// A third smaller on a list of VMs, for between three and six times the work.
-const TIGHT: u32 = 7;
+/// Two fifths smaller on a list of VMs, for four to six times the work. Level 9 comes out larger.
+const TIGHT: u32 = 8;
 /// By then the bytes that `TIGHT` would have saved have cost about as much to send as it takes.
-const HITS_BEFORE_TIGHTENING: u32 = 500;
+const HITS_BEFORE_TIGHTENING: u32 = 750;
 const SMALLEST_WORTH_TIGHTENING: usize = 8 * 1024;
 
 /// Made quickly when an entry is filled, and once more, in the background, if it turns out to be hot.

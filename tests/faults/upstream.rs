@@ -63,6 +63,33 @@ async fn broken_answer_gives_all_its_waiters_502_and_is_never_stored() {
 }
 
 #[tokio::test]
+async fn short_answer_that_is_cut_off_is_asked_for_again() {
+    let wire = Wire::retrying(1, "retry.backoff = '1ms'").await;
+    for url in [&snapshot("a"), UNCACHED, POLL] {
+        wire.act(Act::Send(promising(200, "", 1000, SOUND)));
+        let calls = wire.calls();
+        let heal = async {
+            wire.until_calls(calls + 1).await;
+            wire.heal();
+        };
+        let (reply, ()) = tokio::join!(wire.caller.get(url), heal);
+        assert_eq!((&reply.body[..], wire.calls()), (SOUND.as_bytes(), calls + 2), "{url}");
+    }
+}
+
+#[tokio::test]
+async fn refusal_of_a_token_ends_its_trust_even_if_it_is_cut_off() {
+    for refused in [&snapshot("b"), UNCACHED] {
+        let (wire, url) = (Wire::new("").await, snapshot("a"));
+        wire.caller.get(&url).await;
+        assert!(wire.caller.get(&url).await.is_hit());
+        wire.act(Act::Send(promising(401, "", 1000, "{")));
+        assert_error(&wire.caller.get(refused).await, 502, "BadGateway");
+        wire.assert_recovers(&url).await;
+    }
+}
+
+#[tokio::test]
 async fn invalid_json_is_passed_on_and_never_stored() {
     let (wire, cut) = (Wire::new("").await, &SOUND[..SOUND.len() - 1]);
     let until_close = format!("HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n{cut}");

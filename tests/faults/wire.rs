@@ -59,11 +59,15 @@ struct Shared {
 
 impl Wire {
     pub(crate) async fn new(toml: &str) -> Self {
+        Self::retrying(0, toml).await
+    }
+
+    pub(crate) async fn retrying(max_retries: u32, toml: &str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let mut config: Config = toml::from_str(toml).unwrap();
         config.upstream = format!("http://{}", listener.local_addr().unwrap()).parse().ok();
         config.ttl.compute = Duration::from_secs(600);
-        config.retry.max_retries = 0;
+        config.retry.max_retries = max_retries;
         let shared = Arc::new(Shared {
             act: Mutex::new(Act::Send(response("", SOUND))),
             calls: watch::Sender::new(0),
