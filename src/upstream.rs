@@ -110,14 +110,15 @@ impl Upstream {
         }
         let response = self.transport.send(self.request(call)).await.map_err(|error| Failure::upstream(&*error))?;
         let mut reply = Reply::from_arm(for_caller(response), &call.route);
-        // Only here is every status ARM's own verdict on the token that was sent.
+        // Higher up, a status may be ours, or be meant for another token.
         let status = reply.response.status();
         if let (StatusCode::UNAUTHORIZED, Some(token)) = (status, &call.token) {
             token.rejected(Instant::now());
         }
         read_body(&mut reply, call.fill.as_deref()).await.map_err(|error| Failure::upstream(&*error))?;
-        if let Some(token) =
-            call.token.as_ref().filter(|_| status.is_success() && call.route.proves_token(&call.method))
+        if let Some(token) = &call.token
+            && status.is_success()
+            && call.route.proves_token(&call.method)
         {
             token.accepted(started);
         }

@@ -59,7 +59,7 @@ pub(crate) struct Quota {
     read_timeout: Duration,
 }
 
-/// Lends each call to the upstream. As a layer above it, it would have to copy a read for each attempt.
+/// Owns the upstream and lends it each call. A layer would have to copy a read for each attempt.
 pub(crate) struct Throttle {
     pub(crate) quota: Arc<Quota>,
     pub(crate) upstream: Upstream,

@@ -14,7 +14,7 @@ const HOP_BY_HOP: [HeaderName; 9] = [
     header::UPGRADE,
 ];
 
-/// ARM sets `Referer` itself, and providers build their links from it. The others were for a body that is read by now.
+/// ARM sets `Referer` itself, and providers build their links from it. The others spoke of a body that we have read.
 const NOT_FOR_ARM: [HeaderName; 3] = [header::REFERER, header::EXPECT, header::CONTENT_LENGTH];
 
 /// hyper parses an answer's headers into the map that its request came in. ARM sends about twenty.
