@@ -3,6 +3,9 @@
 //! The proxy runs on one thread, before a transport that replays the simulator's pages at once.
 //! `cargo bench --bench fill -- SKUs` runs only the lists whose names hold that text.
 
+#[path = "../src/allocator.rs"]
+mod allocator;
+
 use std::{
     collections::HashMap,
     convert::Infallible,
@@ -23,9 +26,6 @@ use http_body::Frame;
 use http_body_util::{BodyExt, Full, StreamBody};
 use serde::Deserialize;
 use tokio::{sync::mpsc, task::yield_now};
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const ORIGIN: &str = "https://arm.test";
 const VERSION: &str = "api-version=2024-11-01";
@@ -167,6 +167,7 @@ fn summary(mut waits: Vec<Duration>) -> String {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
+    allocator::return_memory_promptly();
     let wanted = std::env::args().skip(1).find(|argument| !argument.starts_with("--")).unwrap_or_default();
     println!("| List | MB | Median fill, ms | Index and compress, ms | Hits meanwhile | p99 hit, ms | Worst hit, ms |");
     println!("|---|--:|--:|--:|--:|--:|--:|");
