@@ -68,6 +68,11 @@ impl Call {
         Some(value)
     }
 
+    /// Whether the call's api-version is a date before this one.
+    pub(crate) fn predates(&self, version: &str) -> bool {
+        self.parameter("api-version").is_some_and(|own| ("2000"..version).contains(&own))
+    }
+
     /// The JSON body. A missing one reads as `{}`.
     pub(crate) fn json<T: DeserializeOwned>(&self) -> Result<T, Reply> {
         let body = self.request.body();

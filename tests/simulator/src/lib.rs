@@ -34,7 +34,9 @@
 //! - A write shows at once, as `Creating`, `Updating` or `Deleting`. The rest comes when its
 //!   operation ends, polled or not: removal, a new VM's computer name and NIC, a power state, a
 //!   disk's `managedBy`. Tags, resource groups and availability sets are written without one.
-//! - Any type can be PUT into a resource group and read back. Bodies do not vary by api-version.
+//! - Any type can be PUT into a resource group and read back. A PUT replaces, but that of a scale set
+//!   or its VM merges, and a plain VM keeps the profiles that it cannot be without.
+//! - Before api-version 2023-09-01, Compute shows no etags and ignores `If-Match`.
 //! - Compute's buckets refill steadily, and Network's every five minutes. A refused call takes
 //!   nothing from the provider's buckets.
 //! - Only VMs are pointed back at, by disks, NICs and availability sets. Subnets, NSGs and backend

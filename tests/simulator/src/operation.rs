@@ -170,7 +170,7 @@ impl World {
             Reply::failure(if operation.outcome == Outcome::Failed { 400 } else { 409 }, &error)
         } else {
             let resource = self.store.get(&operation.target).filter(|_| operation.returns_resource);
-            Reply::new(200, resource.map(|resource| resource.body.clone()).unwrap_or_default())
+            Reply::new(200, resource.map(|resource| resource.body_for(call).clone()).unwrap_or_default())
         };
         Ok(if running { reply.with("retry-after", self.config.poll_retry_after) } else { reply })
     }

@@ -25,10 +25,10 @@ impl World {
             return self.read_instance_view(&path.parent());
         }
         let resource = self.find_served(path)?;
-        Ok(match (&resource.etag, expands(call)) {
-            (_, true) => Reply::new(200, resource.expanded().clone()),
-            (Some(etag), false) => Reply::new(200, resource.body.clone()).with("etag", etag),
-            (None, false) => Reply::new(200, resource.body.clone()),
+        let reply = Reply::new(200, resource.form(call, expands(call)).clone());
+        Ok(match resource.etag_for(call) {
+            Some(etag) if !expands(call) => reply.with("etag", etag),
+            _ => reply,
         })
     }
 
@@ -82,8 +82,7 @@ impl World {
         let items: Vec<_> = remaining.by_ref().take(size).collect();
 
         let expand = expands(call);
-        let bodies: Vec<&[u8]> =
-            items.iter().map(|item| if expand { &item.expanded()[..] } else { &item.body[..] }).collect();
+        let bodies: Vec<&[u8]> = items.iter().map(|item| &item.form(call, expand)[..]).collect();
         let end = match remaining.peek() {
             None => "]}".to_owned(),
             Some(_) => {

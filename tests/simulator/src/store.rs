@@ -12,9 +12,13 @@ use tokio::time::Instant;
 
 use crate::{
     bodies::{compute, network},
+    call::Call,
     path::{GROUP, INSTANCE, Path, SCALE_SET},
     random::guid,
+    world::set_field,
 };
+
+const FIRST_WITH_COMPUTE_ETAGS: &str = "2023-09-01";
 
 /// The top-level field that carries the revision in every resource, list item and instance view.
 pub const REVISION_FIELD: &str = "simulatorRevision";
@@ -44,7 +48,8 @@ pub(crate) struct Resource {
     pub(crate) power: String,
     /// The key of the Flexible scale set that this VM belongs to.
     pub(crate) flexible_set: Option<String>,
-    expanded: OnceLock<Bytes>,
+    /// The other forms of the body, rendered when first asked for.
+    forms: [OnceLock<Bytes>; 3],
 }
 
 impl Resource {
@@ -56,14 +61,31 @@ impl Resource {
         self.state.eq_ignore_ascii_case("Deleting")
     }
 
-    /// The body under `$expand=instanceView`.
-    pub(crate) fn expanded(&self) -> &Bytes {
-        if !self.path.is_machine() || self.state.is_empty() {
+    /// The etag, if the call's api-version has one.
+    pub(crate) fn etag_for(&self, call: &Call) -> Option<&str> {
+        self.etag.as_deref().filter(|_| !(self.path.is_compute() && call.predates(FIRST_WITH_COMPUTE_ETAGS)))
+    }
+
+    /// The body at the call's api-version.
+    pub(crate) fn body_for(&self, call: &Call) -> &Bytes {
+        self.form(call, false)
+    }
+
+    /// The same, with a VM's instance view if `expand` is set.
+    pub(crate) fn form(&self, call: &Call, expand: bool) -> &Bytes {
+        let expand = expand && self.path.is_machine() && !self.state.is_empty();
+        let hide_etag = self.etag.is_some() && self.etag_for(call).is_none();
+        let Some(index) = (usize::from(expand) + 2 * usize::from(hide_etag)).checked_sub(1) else {
             return &self.body;
-        }
-        self.expanded.get_or_init(|| {
+        };
+        self.forms[index].get_or_init(|| {
             let mut body = self.value();
-            body["properties"]["instanceView"] = compute::instance_view(&body, &self.power);
+            if expand {
+                body["properties"]["instanceView"] = compute::instance_view(&body, &self.power);
+            }
+            if hide_etag {
+                set_field(&mut body, "etag", None);
+            }
             render(&self.path, &body)
         })
     }
@@ -173,7 +195,7 @@ impl Store {
             state: body["properties"]["provisioningState"].as_str().unwrap_or_default().to_owned(),
             power: power.to_owned(),
             flexible_set: body["properties"]["virtualMachineScaleSet"]["id"].as_str().map(|id| Path::new(id).key),
-            expanded: OnceLock::new(),
+            forms: Default::default(),
         });
         for list in path.lists() {
             self.lists.entry(list).or_default().insert(path.key.clone(), resource.clone());

@@ -7,7 +7,7 @@ use crate::{
     bodies::network,
     call::Call,
     operation::Step,
-    path::{AVAILABILITY_SET, DISK, GROUP, INSTANCE, Path, SCALE_SET, TOP_DEPTH},
+    path::{AVAILABILITY_SET, DISK, GROUP, INSTANCE, Path, SCALE_SET, TOP_DEPTH, VM},
     random::guid,
     read::{tags_reply, tags_target},
     reply::Reply,
@@ -71,11 +71,12 @@ impl World {
 
         let old = existing.as_ref().map_or_else(|| json!({}), |resource| resource.value());
         let mut body = Value::Object(call.json()?);
-        // Compute keeps whatever a PUT leaves out; Network replaces the whole resource.
-        if patch || path.is_compute() {
+        if patch || path.kind == SCALE_SET || path.kind == INSTANCE {
             let tags = body.get("tags").cloned();
             body = merged(old.clone(), body);
             set_field(&mut body, "tags", tags.or_else(|| old.get("tags").cloned()));
+        } else if path.kind == VM {
+            keep_essentials(&old, &mut body);
         }
         if path.kind == SCALE_SET && body["sku"]["capacity"].as_u64() > Some(MAX_CAPACITY) {
             return Err(Reply::error(
@@ -98,7 +99,7 @@ impl World {
         properties(&mut body)["provisioningState"] = json!(state);
         self.save(path, body);
         if immediate {
-            return Ok(Reply::new(status, self.find(path)?.body.clone()));
+            return Ok(Reply::new(status, self.find(path)?.body_for(call).clone()));
         }
         if network::embedding(path).is_some() {
             self.set_state(path, state);
@@ -106,7 +107,7 @@ impl World {
         let (added, surplus) = self.follow_capacity(path);
         let mut steps = self.begin_removal(surplus);
         steps.extend(added.into_iter().chain([path.clone()]).map(|path| (path, Step::Settle)));
-        let reply = Reply::new(if path.kind == DISK { 202 } else { status }, self.find(path)?.body.clone());
+        let reply = Reply::new(if path.kind == DISK { 202 } else { status }, self.find(path)?.body_for(call).clone());
         Ok(self.start_operation(call, steps, reply))
     }
 
@@ -245,9 +246,24 @@ impl World {
     }
 }
 
+/// A PUT replaces a plain VM, but for what no VM can lose. The disk driver sends only `dataDisks`.
+fn keep_essentials(old: &Value, body: &mut Value) {
+    let keep = |old: &Value, new: &mut Value, fields: &[&str]| {
+        for field in fields {
+            set_field(new, field, new.get(field).or(old.get(field)).cloned());
+        }
+    };
+    let (old, new) = (&old["properties"], properties(body));
+    keep(old, new, &["hardwareProfile", "osProfile", "networkProfile", "storageProfile"]);
+    keep(old, new, &["availabilitySet", "virtualMachineScaleSet"]);
+    if let Some(storage) = new.get_mut("storageProfile") {
+        keep(&old["storageProfile"], storage, &["imageReference", "osDisk"]);
+    }
+}
+
 fn check_conditions(call: &Call, existing: Option<&Resource>) -> Result<(), Reply> {
     let stale = call.header("if-match").is_some_and(|wanted| match existing {
-        Some(resource) => wanted != "*" && resource.etag.as_ref().is_some_and(|etag| etag != wanted),
+        Some(resource) => wanted != "*" && resource.etag_for(call).is_some_and(|etag| etag != wanted),
         None => true,
     });
     if !stale && (existing.is_none() || call.header("if-none-match") != Some("*")) {

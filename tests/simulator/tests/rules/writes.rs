@@ -129,3 +129,47 @@ async fn a_write_to_a_child_does_not_revive_a_parent_being_deleted() {
     outlast_operations().await;
     assert_eq!(client.get(&table).await.error(), (404, "ResourceNotFound"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn compute_has_etags_only_from_2023_09_01() {
+    let client = Client::new(Config::default());
+    let set = client.arm.group().add_scale_set(ScaleSet::uniform("pool", 1));
+    for id in [format!("{set}/virtualMachines/0"), client.arm.group().add_vm("vm", None), set] {
+        for (version, has_etag) in [("2023-07-01", false), ("2023-09-01", true)] {
+            let url = format!("{id}?api-version={version}");
+            let list = format!("{}?api-version={version}&$expand=instanceView", id.rsplit_once('/').unwrap().0);
+            let (member, items) = (client.get(&url).await, client.list(&list).await);
+            let written = client.send("PATCH", &url, json!({})).await;
+            assert_eq!(member.headers.contains_key("etag"), has_etag, "{url}");
+            for body in [&member.body, &items[0], &written.body] {
+                assert_eq!(body.get("etag").is_some(), has_etag, "{url}");
+            }
+            let mut stale = client.request("PUT", &url, &member.body);
+            stale.headers_mut().insert("if-match", "\"0\"".parse().unwrap());
+            assert_eq!(client.exchange(stale).await.unwrap().status, if has_etag { 412 } else { 200 }, "{url}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_put_of_a_scale_set_or_its_vm_keeps_what_it_leaves_out() {
+    let client = Client::new(Config::default());
+    let group = client.arm.group();
+    let (set, vm) = (group.add_scale_set(ScaleSet::uniform("pool", 1)), group.add_vm("vm", None));
+    let instance = format!("{set}/virtualMachines/0");
+    for (id, merges) in [
+        (&set, true),
+        (&instance, true),
+        (&vm, false),
+        (&group.add_disk("d"), false),
+        (&group.add_public_ip("ip"), false),
+    ] {
+        client.send("PATCH", id, json!({ "tags": { "a": "1" }, "properties": { "old": 1 } })).await;
+        let body = client.send("PUT", id, json!({ "properties": { "new": 2 } })).await.body;
+        assert_eq!(body["properties"]["new"], 2, "{id}");
+        assert_eq!((body["tags"]["a"] == "1", body["properties"]["old"] == 1), (merges, merges), "{id}");
+    }
+    let body = client.send("PUT", &vm, json!({ "properties": { "storageProfile": { "dataDisks": [] } } })).await.body;
+    assert_eq!(body["properties"]["osProfile"]["computerName"], "vm");
+    assert_eq!(body["properties"]["storageProfile"]["osDisk"]["osType"], "Linux");
+}
