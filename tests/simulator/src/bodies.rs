@@ -2,6 +2,7 @@
 
 pub(crate) mod catalog;
 pub(crate) mod compute;
+pub(crate) mod dns;
 pub(crate) mod metadata;
 pub(crate) mod network;
 

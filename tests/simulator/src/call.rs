@@ -21,6 +21,8 @@ pub enum CallKind {
     Poll,
     /// A GET of `/metadata/endpoints`.
     Metadata,
+    /// A POST to `/batch`, or a GET of its result. Each part is a call of its own too.
+    Batch,
 }
 
 pub(crate) struct Call {
@@ -35,7 +37,9 @@ impl Call {
         let uri = request.uri();
         let path = Path::new(&percent_encoding::percent_decode_str(uri.path()).decode_utf8_lossy());
         let query = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
-        let kind = if !matches!(*request.method(), Method::GET | Method::HEAD) {
+        let kind = if path.segment(0) == "batch" {
+            CallKind::Batch
+        } else if !matches!(*request.method(), Method::GET | Method::HEAD) {
             CallKind::Write
         } else if path.key == "/metadata/endpoints" {
             CallKind::Metadata

@@ -77,6 +77,9 @@ struct Flags {
     /// Most items on a page
     #[arg(long, default_value_t = 100)]
     page_size: usize,
+    /// Most items on a page of a scale set's VMs, NICs or public IPs [default: --page-size]
+    #[arg(long)]
+    scale_set_page_size: Option<usize>,
     /// Make every other page empty
     #[arg(long)]
     empty_pages: bool,
@@ -95,12 +98,30 @@ struct Flags {
     /// How long operations run
     #[arg(long, default_value = "1s", value_parser = parse_duration)]
     operation_duration: Duration,
+    /// How long Network's operations run [default: --operation-duration]
+    #[arg(long, value_parser = parse_duration)]
+    network_operation_duration: Option<Duration>,
+    /// The most that is added at random to each operation's length
+    #[arg(long, default_value = "0s", value_parser = parse_duration)]
+    operation_spread: Duration,
+    /// Answer a batch of more parts than this with 202 and a link [default: none]
+    #[arg(long)]
+    largest_immediate_batch: Option<usize>,
     /// Retry-After for polls, in seconds
     #[arg(long, default_value_t = 1)]
     poll_retry_after: u32,
     /// Enforce the documented token buckets
     #[arg(long)]
     quota: bool,
+    /// Compute refills in one lump a minute: how long after a bucket's first use the first comes
+    #[arg(long, default_value = "60s", value_parser = parse_duration)]
+    lump_phase: Duration,
+    /// Refill Compute's buckets steadily instead
+    #[arg(long, conflicts_with = "lump_phase")]
+    steady_refill: bool,
+    /// Charge Compute's list buckets for the first page of a list only
+    #[arg(long)]
+    free_later_pages: bool,
     /// Compress answers for callers that accept gzip
     #[arg(long)]
     gzip: bool,
@@ -172,13 +193,20 @@ impl Flags {
             origin: self.origin.as_ref().map(ToString::to_string),
             login_origin: self.login_origin.as_ref().map(ToString::to_string),
             page_size: self.page_size,
+            scale_set_page_size: self.scale_set_page_size,
             empty_pages: self.empty_pages,
             member_latency: latency(self.member_latency),
             page_latency: latency(self.page_latency),
             write_latency: latency(self.write_latency),
             operation_duration: self.operation_duration,
             poll_retry_after: self.poll_retry_after,
+            network_operation_duration: self.network_operation_duration,
+            operation_spread: self.operation_spread,
+            largest_immediate_batch: self.largest_immediate_batch.unwrap_or(usize::MAX),
             quota: self.quota,
+            lump_phase: (!self.steady_refill).then_some(self.lump_phase),
+            charge_later_pages: !self.free_later_pages,
+            pool_members: true,
             gzip: self.gzip,
             reuse_instance_ids: self.reuse_instance_ids,
             sku_list_bytes: self.sku_list_size.as_u64() as usize,

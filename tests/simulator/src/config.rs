@@ -14,6 +14,8 @@ pub struct Config {
     pub login_origin: Option<String>,
     /// Most items on one page of a list.
     pub page_size: usize,
+    /// The same for the lists of a scale set's VMs, NICs and public IPs, if it differs.
+    pub scale_set_page_size: Option<usize>,
     /// Makes every other page of a list, from the first on, an empty one with a `nextLink`.
     pub empty_pages: bool,
     /// Time to answer a GET of one resource, or a poll.
@@ -24,10 +26,24 @@ pub struct Config {
     pub write_latency: Latency,
     /// How long an operation runs after its write was accepted.
     pub operation_duration: Duration,
+    /// The same for Network's operations, if it differs.
+    pub network_operation_duration: Option<Duration>,
+    /// The most that is added at random to an operation's length.
+    pub operation_spread: Duration,
+    /// A batch with more parts than this gets 202, and a link to its result.
+    pub largest_immediate_batch: usize,
     /// The `Retry-After` that paces polls, in seconds.
     pub poll_retry_after: u32,
     /// Enforces the token buckets. When off, the quota headers always show a full bucket.
     pub quota: bool,
+    /// Makes Compute's buckets refill in one lump a minute, as on ARM, and not steadily. A bucket's
+    /// first lump comes this long after its first use.
+    pub lump_phase: Option<Duration>,
+    /// Whether each page of a list takes a token of Compute's list buckets, or only the first.
+    pub charge_later_pages: bool,
+    /// Makes backend pools list their NICs, so that a balancer changes when one comes or goes.
+    /// It cannot be changed after the start.
+    pub pool_members: bool,
     /// Compresses answers for callers that accept gzip.
     pub gzip: bool,
     /// Gives a new scale-set VM the lowest free instance id, not one never used.
@@ -47,13 +63,20 @@ impl Default for Config {
             origin: None,
             login_origin: None,
             page_size: 100,
+            scale_set_page_size: None,
             empty_pages: false,
             member_latency: Latency::default(),
             page_latency: Latency::default(),
             write_latency: Latency::default(),
             operation_duration: Duration::from_secs(1),
+            network_operation_duration: None,
+            operation_spread: Duration::ZERO,
+            largest_immediate_batch: usize::MAX,
             poll_retry_after: 1,
             quota: false,
+            lump_phase: None,
+            charge_later_pages: true,
+            pool_members: false,
             gzip: false,
             reuse_instance_ids: false,
             sku_list_bytes: 0,

@@ -23,6 +23,8 @@ pub struct Counters {
     pub polls: u64,
     /// GETs of `/metadata/endpoints`.
     pub metadata: u64,
+    /// Batches, and GETs of their results. Their parts count as the calls that they are.
+    pub batches: u64,
     /// Requests with no `Via` header.
     pub without_via: u64,
     /// The charge of the calls that were let in: 1 each, but 1 per VM for a page of scale-set VMs.
@@ -92,6 +94,7 @@ impl Journal {
             CallKind::Write => &mut counters.writes,
             CallKind::Poll => &mut counters.polls,
             CallKind::Metadata => &mut counters.metadata,
+            CallKind::Batch => &mut counters.batches,
         } += 1;
 
         let sequence = self.next_sequence;

@@ -33,14 +33,17 @@
 //!   requests can be reordered. Each page of a list has its own moment.
 //! - A write shows at once, as `Creating`, `Updating` or `Deleting`. The rest comes when its
 //!   operation ends, polled or not: removal, a new VM's computer name and NIC, a power state, a
-//!   disk's `managedBy`. Tags, resource groups and availability sets are written without one.
+//!   disk's `managedBy`. Tags, resource groups, availability sets and DNS need none.
 //! - Any type can be PUT into a resource group and read back. A PUT replaces, but that of a scale set
 //!   or its VM merges, and a plain VM keeps the profiles that it cannot be without.
 //! - Before api-version 2023-09-01, Compute shows no etags and ignores `If-Match`.
-//! - Compute's buckets refill steadily, and Network's every five minutes. A refused call takes
-//!   nothing from the provider's buckets.
-//! - Only VMs are pointed back at, by disks, NICs and availability sets. Subnets, NSGs and backend
-//!   pools do not list their users, and OS disks are not resources.
+//! - Compute's buckets refill steadily, or [in lumps](Config::lump_phase) as the stand-alone server's
+//!   do. Those of disks, Network and DNS fill up when their window ends. A refused call takes nothing
+//!   from the provider's buckets.
+//! - Disks, NICs and availability sets point back at their VMs, and backend pools
+//!   [can](Config::pool_members) at their NICs. Subnets and NSGs do not list their users, and OS disks
+//!   are not resources.
+//! - Each part of a `POST /batch` is a call of its own, with its own latency, charge and count.
 //!
 //! # Scripts
 //!
@@ -48,6 +51,7 @@
 //!
 #![doc = include_str!("../controls.md")]
 
+mod batch;
 mod bodies;
 mod call;
 mod cli;
@@ -60,6 +64,7 @@ mod journal;
 mod login;
 mod operation;
 mod path;
+mod pools;
 mod quota;
 mod random;
 mod read;

@@ -1,6 +1,9 @@
 //! Just enough of Entra ID for a client-credentials login.
 
-use std::collections::HashMap;
+use std::{
+    collections::HashMap,
+    time::{SystemTime, UNIX_EPOCH},
+};
 
 use serde_json::json;
 
@@ -23,8 +26,11 @@ pub(crate) fn answer(simulator: &Simulator, call: &Call) -> Option<Result<Reply,
         }))))
     } else if path.ends_with("/discovery/instance") {
         let configuration = format!("{}/v2.0/.well-known/openid-configuration", tenant());
+        // MSAL looks for a cached token under these names, so without them it logs in for every call.
+        let host = configuration.split('/').nth(2);
+        let names = json!({ "preferred_network": host, "preferred_cache": host, "aliases": [host] });
         Some(Ok(Reply::ok(
-            &json!({ "tenant_discovery_endpoint": configuration, "api-version": "1.1", "metadata": [] }),
+            &json!({ "tenant_discovery_endpoint": configuration, "api-version": "1.1", "metadata": [names] }),
         )))
     } else if path.ends_with("/oauth2/v2.0/token") || path.ends_with("/oauth2/token") {
         Some(issue_token(simulator, call))
@@ -46,7 +52,14 @@ fn issue_token(simulator: &Simulator, call: &Call) -> Result<Reply, Reply> {
     }
     let options = TokenOptions::default();
     let seconds = options.lifetime.as_secs();
-    Ok(Reply::ok(
-        &json!({ "token_type": "Bearer", "expires_in": seconds, "ext_expires_in": seconds, "access_token": simulator.mint(client, options) }),
-    ))
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+    Ok(Reply::ok(&json!({
+        "token_type": "Bearer",
+        "expires_in": seconds,
+        "ext_expires_in": seconds,
+        // ADAL reads only these, and takes a token without them for expired.
+        "expires_on": (now + seconds).to_string(),
+        "not_before": now.to_string(),
+        "access_token": simulator.mint(client, options),
+    })))
 }

@@ -13,7 +13,7 @@ use crate::{
     LOCATION,
     call::Call,
     path::{DISK, Path},
-    random::{filler, guid, timestamp},
+    random::{filler, fraction, guid, timestamp},
     reply::Reply,
     world::{World, owner},
 };
@@ -64,7 +64,10 @@ impl World {
         let id = guid(&format!("operation {} {index}", self.config.seed));
         operations.latest.extend(steps.iter().map(|(path, _)| (owner(path).key, index)));
         operations.by_id.insert(id.clone(), index);
-        operations.running.insert((self.store.now + self.config.operation_duration, index));
+        let config = &self.config;
+        let least = config.network_operation_duration.filter(|_| call.path.is_network());
+        let extra = config.operation_spread.mul_f64(fraction(&id));
+        operations.running.insert((self.store.now + least.unwrap_or(config.operation_duration) + extra, index));
         operations.all.push(Operation {
             id: id.clone(),
             target: call.path.clone(),
@@ -101,6 +104,7 @@ impl World {
     /// Ends the operations that are due, each at its own time. No task is needed, as every look at
     /// the state passes through here.
     pub(crate) fn advance(&mut self, now: Instant) {
+        self.update_pools();
         while let Some(&(due, index)) = self.operations.running.first().filter(|(due, _)| *due <= now) {
             self.operations.running.pop_first();
             self.store.now = due;
@@ -109,6 +113,7 @@ impl World {
             for (path, step) in operation.steps.take().unwrap_or_default() {
                 self.finish_step(index, outcome, &path, &step);
             }
+            self.update_pools();
         }
         self.store.now = now;
     }

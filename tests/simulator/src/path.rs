@@ -5,6 +5,8 @@ pub(crate) const INSTANCE: &str = "microsoft.compute/virtualmachinescalesets/vir
 pub(crate) const VM: &str = "microsoft.compute/virtualmachines";
 pub(crate) const DISK: &str = "microsoft.compute/disks";
 pub(crate) const AVAILABILITY_SET: &str = "microsoft.compute/availabilitysets";
+pub(crate) const ZONE: &str = "microsoft.network/dnszones";
+pub(crate) const PRIVATE_ZONE: &str = "microsoft.network/privatednszones";
 pub(crate) const GROUP: &str = "subscriptions/resourcegroups";
 
 /// Segments in the id of a resource group.
@@ -77,6 +79,14 @@ impl Path {
         self.kind.starts_with("microsoft.network/") || self.is_scale_set_network()
     }
 
+    pub(crate) fn is_dns(&self) -> bool {
+        self.kind.starts_with(ZONE) || self.kind.starts_with(PRIVATE_ZONE)
+    }
+
+    pub(crate) fn is_record_set(&self) -> bool {
+        self.is_dns() && self.depth == TOP_DEPTH + 2 && !self.kind.ends_with("/virtualnetworklinks")
+    }
+
     pub(crate) fn is_machine(&self) -> bool {
         self.kind == VM || self.kind == INSTANCE
     }
@@ -98,6 +108,8 @@ impl Path {
         } else if self.is_scale_set_network() && !self.kind.ends_with("/ipconfigurations") {
             let collection = self.segment(self.depth - 2);
             lists.push(format!("{}/{collection}", leading(&self.key, TOP_DEPTH)));
+        } else if self.is_record_set() {
+            lists.extend(["all", "recordsets"].map(|name| format!("{}/{name}", leading(&self.key, TOP_DEPTH))));
         }
         lists
     }

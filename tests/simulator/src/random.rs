@@ -16,6 +16,11 @@ pub(crate) fn filler(seed: &str, length: usize) -> String {
     (0..length).map(|_| random.alphanumeric()).collect()
 }
 
+/// The same number from 0 to 1 for the same text.
+pub(crate) fn fraction(seed: &str) -> f64 {
+    fastrand::Rng::with_seed(xxh3_128(seed.as_bytes()) as u64).f64()
+}
+
 pub(crate) fn timestamp(time: SystemTime) -> String {
     humantime::format_rfc3339_micros(time).to_string().replace('Z', "0+00:00")
 }

@@ -9,7 +9,7 @@ use crate::{
     LOCATION, Role,
     bodies::{catalog, compute},
     call::{Call, Cursor},
-    path::{INSTANCE, Path, TOP_DEPTH},
+    path::{INSTANCE, Path, SCALE_SET, TOP_DEPTH},
     reply::Reply,
     store::{Resource, render},
     world::World,
@@ -77,8 +77,9 @@ impl World {
             .filter(|item| role.may_read(&item.path) && (flexible_set.is_none() || item.flexible_set == flexible_set))
             .peekable();
         let top = call.parameter("$top").and_then(|top| top.parse().ok()).unwrap_or(usize::MAX);
-        let size =
-            if self.config.empty_pages && cursor.page % 2 == 1 { 0 } else { self.config.page_size.min(top).max(1) };
+        let in_scale_set = path.depth > TOP_DEPTH && path.kind.starts_with(SCALE_SET);
+        let most = self.config.scale_set_page_size.filter(|_| in_scale_set).unwrap_or(self.config.page_size);
+        let size = if self.config.empty_pages && cursor.page % 2 == 1 { 0 } else { most.min(top).max(1) };
         let items: Vec<_> = remaining.by_ref().take(size).collect();
 
         let expand = expands(call);

@@ -54,6 +54,15 @@ impl Reply {
         Self::failure(400, &json!({ "code": "InvalidParameter", "target": "instanceIds", "message": message }))
     }
 
+    /// The error as DNS sends it, with no `error` around it. ARM's own keep theirs.
+    pub(crate) fn unwrapped(self) -> Self {
+        let from_arm = self.headers.iter().any(|(name, _)| *name == "x-ms-failure-cause");
+        match serde_json::from_slice::<Value>(&self.body) {
+            Ok(body) if !from_arm => Self { body: body["error"].to_string().into(), ..self },
+            _ => self,
+        }
+    }
+
     pub(crate) fn with(mut self, name: &'static str, value: impl ToString) -> Self {
         self.headers.push((name, value.to_string()));
         self

@@ -156,6 +156,7 @@ impl World {
         self.connect(path, &nic, ip);
         compute::boot(&mut body, &computer_name, &nic);
         self.store.put(path, body);
+        self.follow_network_profile(path);
         true
     }
 

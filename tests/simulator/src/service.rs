@@ -45,11 +45,18 @@ impl Simulator {
         if let Some(reply) = beside_arm {
             return wire::response(reply.unwrap_or_else(|error| error), false, None);
         }
+        self.handle_arm(call).await
+    }
 
+    pub(crate) async fn handle_arm(&self, call: Call) -> io::Result<Response<Body>> {
         let Arrival { sequence, fault, waits: (before, after), gzip } = self.lock().arrive(&call);
         sleep(before).await;
         let meet = |state: &mut State| (state.answer(&call).unwrap_or_else(|error| error), state.world.store.revision);
-        let (real, revision) = fault.as_ref().is_none_or(Fault::lets_through).then(|| meet(&mut self.lock())).unzip();
+        let (mut real, revision) =
+            fault.as_ref().is_none_or(Fault::lets_through).then(|| meet(&mut self.lock())).unzip();
+        if call.kind == CallKind::Batch && real.as_ref().is_some_and(|admission| admission.status == 200) {
+            real = Some(self.batch(&call).await.unwrap_or_else(|error| error));
+        }
         sleep(after).await;
         match fault {
             Some(Fault::Hang) => pending().await,
@@ -110,11 +117,14 @@ impl State {
         }
         let (principal, role) = self.directory.admit(call, world.login_origin())?;
         version?;
+        if call.kind == CallKind::Batch {
+            return Ok(Reply::empty(200));
+        }
 
         // A read's charge depends on its answer; a write must be paid for before it has an effect.
         let read = (call.kind != CallKind::Write).then(|| self.dispatch(call, &role));
         let charge = read.as_ref().map_or(1, |reply| reply.charge);
-        let receipt = self.quota.charge(call, &principal, charge, self.world.config.quota);
+        let receipt = self.quota.charge(call, &principal, charge, &self.world.config);
         let counters = &mut self.journal.counters;
         for (policy, tokens) in receipt.charges {
             *counters.by_policy.entry(policy).or_default() += tokens;
@@ -130,13 +140,13 @@ impl State {
     }
 
     fn dispatch(&mut self, call: &Call, role: &Role) -> Reply {
-        match call.kind {
+        let answer = match call.kind {
             CallKind::Write => self.world.write(call),
             CallKind::Poll => self.world.poll(call),
             CallKind::List => self.world.read_list(call, role),
-            CallKind::Member | CallKind::Metadata => self.world.read_member(call),
-        }
-        .unwrap_or_else(|error| error)
+            CallKind::Member | CallKind::Metadata | CallKind::Batch => self.world.read_member(call),
+        };
+        answer.unwrap_or_else(|error| if call.path.is_dns() { error.unwrapped() } else { error })
     }
 }
 

@@ -1,6 +1,6 @@
 //! The handle that tests hold, and changes made behind a proxy's back.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::{
     Config, GROUP, Outcome, SUBSCRIPTION, TENANT, Version, bodies::catalog, fault::Faults, identity::Directory,
-    journal::Journal, path::Path, quota::Quota, store::properties, world::World,
+    journal::Journal, path::Path, quota::Quota, reply::Reply, store::properties, world::World,
 };
 
 /// A simulated ARM. Clones share one state.
@@ -21,6 +21,8 @@ pub(crate) struct State {
     pub(crate) quota: Quota,
     pub(crate) faults: Faults,
     pub(crate) journal: Journal,
+    /// The results of batches that got 202, by principal and id.
+    pub(crate) batches: HashMap<(Option<String>, String), Reply>,
     pub(crate) random: fastrand::Rng,
 }
 
@@ -42,6 +44,7 @@ impl Simulator {
             quota: Quota::default(),
             faults: Faults::default(),
             journal: Journal::default(),
+            batches: HashMap::new(),
             random,
         })));
         simulator.add_group(SUBSCRIPTION, GROUP);

@@ -14,6 +14,7 @@ use crate::{
     bodies::{compute, network},
     call::Call,
     path::{GROUP, INSTANCE, Path, SCALE_SET},
+    pools::Pools,
     random::guid,
     world::set_field,
 };
@@ -95,17 +96,20 @@ pub(crate) struct Store {
     resources: BTreeMap<String, Arc<Resource>>,
     lists: HashMap<String, BTreeMap<String, Arc<Resource>>>,
     history: HashMap<String, Vec<Version>>,
+    /// Set if backend pools list their members.
+    pub(crate) pools: Option<Pools>,
     pub(crate) revision: u64,
     /// The time that changes are recorded at.
     pub(crate) now: Instant,
 }
 
 impl Store {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(pools: Option<Pools>) -> Self {
         Self {
             resources: BTreeMap::new(),
             lists: HashMap::new(),
             history: HashMap::new(),
+            pools,
             revision: 0,
             now: Instant::now(),
         }
@@ -143,7 +147,9 @@ impl Store {
         let path = previous.as_ref().map_or(path, |previous| &previous.path);
         let power = power.or(previous.as_ref().map(|previous| previous.power.as_str())).unwrap_or("running");
         self.revision += 1;
-        let etag = if path.is_network() {
+        let etag = if path.is_dns() {
+            Some(guid(&self.revision.to_string()))
+        } else if path.is_network() {
             Some(format!("W/\"{}\"", guid(&self.revision.to_string())))
         } else {
             let versioned = path.is_machine() || path.kind == SCALE_SET;
@@ -188,6 +194,10 @@ impl Store {
         if let Some(etag) = &etag {
             body["etag"] = json!(etag);
         }
+        if let Some(pools) = &mut self.pools {
+            pools.note(path, body);
+            pools.fill(path, body);
+        }
         let resource = Arc::new(Resource {
             path: path.clone(),
             body: render(path, body),
@@ -205,7 +215,10 @@ impl Store {
     }
 
     fn forget(&mut self, path: &Path) {
-        if self.resources.remove(&path.key).is_some() {
+        if let Some(resource) = self.resources.remove(&path.key) {
+            if let Some(pools) = &mut self.pools {
+                pools.note(&resource.path, &Value::Null);
+            }
             for list in path.lists() {
                 self.lists.entry(list).or_default().remove(&path.key);
             }

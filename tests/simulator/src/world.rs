@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 
 use crate::{
     Config,
-    bodies::{network, reference},
+    bodies::{dns, network, reference},
     operation::Operations,
     path::{AVAILABILITY_SET, DISK, GROUP_DEPTH, INSTANCE, Path, SCALE_SET, TOP_DEPTH},
+    pools::Pools,
     reply::Reply,
     store::{Resource, Store, properties},
 };
@@ -31,8 +32,8 @@ pub(crate) struct World {
 impl World {
     pub(crate) fn new(config: Config) -> Self {
         Self {
+            store: Store::new(config.pool_members.then(Pools::default)),
             config,
-            store: Store::new(),
             operations: Operations::default(),
             listener: None,
             unused_instance_ids: HashMap::new(),
@@ -93,6 +94,14 @@ impl World {
                 body["name"] = json!(path.name());
                 self.replace_child(path, collection, Some(body));
             }
+            None if path.is_dns() => {
+                let is_new_zone = path.depth == TOP_DEPTH && self.store.get(path).is_none();
+                dns::complete(path, &mut body);
+                self.store.put(path, body);
+                if is_new_zone {
+                    dns::apex(path).into_iter().for_each(|(record, body)| self.save(&record, body));
+                }
+            }
             None => self.store.put(path, body),
         }
     }
@@ -139,6 +148,7 @@ impl World {
         if !path.is_machine() {
             return;
         }
+        self.follow_network_profile(path);
         let machine = self.store.get(path);
         let path = machine.as_ref().map_or(path, |machine| &machine.path);
         let wanted = machine.as_ref().map(|machine| attachments_of(&machine.value())).unwrap_or_default();

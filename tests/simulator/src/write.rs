@@ -7,7 +7,7 @@ use crate::{
     bodies::network,
     call::Call,
     operation::Step,
-    path::{AVAILABILITY_SET, DISK, GROUP, INSTANCE, Path, SCALE_SET, TOP_DEPTH, VM},
+    path::{AVAILABILITY_SET, DISK, GROUP, INSTANCE, Path, SCALE_SET, TOP_DEPTH, VM, ZONE},
     random::guid,
     read::{tags_reply, tags_target},
     reply::Reply,
@@ -88,7 +88,9 @@ impl World {
         self.fill_in(path, &old, &mut body);
 
         let status = if existing.is_some() { 200 } else { 201 };
-        let immediate = path.kind == AVAILABILITY_SET || !(path.is_compute() || path.is_network());
+        let immediate = matches!(path.kind.as_str(), AVAILABILITY_SET | ZONE)
+            || path.is_record_set()
+            || !(path.is_compute() || path.is_network());
         let state = if immediate {
             "Succeeded"
         } else if existing.is_none() && path.is_compute() {
@@ -135,7 +137,9 @@ impl World {
                 ]);
             }
             _ if path.is_machine() => defaults.push(("vmId", unique)),
-            _ if path.is_network() && path.depth == TOP_DEPTH => defaults.push(("resourceGuid", unique)),
+            _ if path.is_network() && !path.is_dns() && path.depth == TOP_DEPTH => {
+                defaults.push(("resourceGuid", unique))
+            }
             _ => {}
         }
         for (field, value) in defaults {
@@ -159,6 +163,10 @@ impl World {
                 "OperationNotAllowed",
                 &format!("Disk {} is attached to VM {machine}.", path.name()),
             ));
+        }
+        if path.is_record_set() {
+            self.remove(path);
+            return Ok(Reply::empty(200));
         }
         let instances = self.instances(path).into_iter().map(|instance| instance.path.clone());
         let steps = self.begin_removal(instances.chain([path.clone()]).collect());

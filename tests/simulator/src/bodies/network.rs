@@ -25,6 +25,7 @@ pub(crate) fn child_collections(path: &Path) -> &'static [&'static str] {
             "inboundNatRules",
             "outboundRules",
         ],
+        "microsoft.network/privatelinkservices" => &["ipConfigurations", "privateEndpointConnections"],
         kind if kind.ends_with("/networkinterfaces") => &["ipConfigurations"],
         _ => &[],
     }
