@@ -20,9 +20,9 @@ pub(crate) struct Document {
     /// The resources inside the body that may answer their own GETs, by id.
     pub(crate) members: AHashMap<Digest, Member>,
     /// The VMs or scale sets that the body shows.
-    pub(crate) sightings: Vec<Sighting>,
+    pub(crate) seen: Vec<SeenResource>,
     /// Whether every member of a list could be told apart, so that absence means something.
-    pub(crate) is_beyond_doubt: bool,
+    pub(crate) has_distinct_members: bool,
     pub(crate) is_transitional: bool,
     pub(crate) etag: Option<HeaderValue>,
 }
@@ -34,7 +34,7 @@ pub(crate) struct Member {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Sighting {
+pub(crate) struct SeenResource {
     pub(crate) digest: Digest,
     pub(crate) id: Box<str>,
     pub(crate) computer_name: Option<Box<str>>,
@@ -134,7 +134,7 @@ struct Item<'a> {
 impl Reader<'_> {
     fn read_list(&mut self, members: &[&RawValue]) {
         let items = distinct(members.iter().copied());
-        self.document.is_beyond_doubt = items.len() == members.len();
+        self.document.has_distinct_members = items.len() == members.len();
         for item in &items {
             self.index(item);
             self.read_contents(&item.resource, Some(item.digest));
@@ -143,7 +143,7 @@ impl Reader<'_> {
 
     fn read_contents(&mut self, resource: &Resource, digest: Option<Digest>) {
         if self.route.kind.is_some_and(|kind| kind.gets_tombstones) {
-            self.document.sightings.extend(digest.and_then(|digest| resource.sighting(digest)));
+            self.document.seen.extend(digest.and_then(|digest| resource.seen(digest)));
         }
         let Properties { subnets, routes, security_rules, backend_address_pools, .. } = &resource.properties;
         // An NSG's or route table's `subnets` are bare ids, which `distinct` drops.
@@ -155,7 +155,7 @@ impl Reader<'_> {
 
     fn index(&mut self, Item { digest, json, resource }: &Item) {
         let is_whole = !self.route.is(SCALE_SET_VM) || resource.is_whole_instance();
-        if is_whole && self.route.read().is_some_and(|read| read.holds_twins) {
+        if is_whole && self.route.read().is_some_and(|read| read.may_answer_members) {
             self.document.members.insert(*digest, Member { bytes: range_in(self.body, json), etag: resource.etag() });
         }
     }
@@ -200,10 +200,10 @@ impl<'a> Resource<'a> {
             && self.resources.iter().all(|extension| extension.properties.is_some())
     }
 
-    fn sighting(&self, digest: Digest) -> Option<Sighting> {
+    fn seen(&self, digest: Digest) -> Option<SeenResource> {
         let id = self.id.as_deref()?;
         let state = self.properties.provisioning_state.as_deref();
-        Some(Sighting {
+        Some(SeenResource {
             digest,
             id: id.into(),
             computer_name: self.computer_name().map(Into::into),

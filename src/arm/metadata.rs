@@ -33,9 +33,9 @@ fn add_public_names(clouds: &mut Vec<Value>) {
     };
     for name in PUBLIC_NAMES {
         if find(clouds, name).is_none() {
-            let mut twin = public.clone();
-            twin["name"] = name.into();
-            clouds.push(twin);
+            let mut alias = public.clone();
+            alias["name"] = name.into();
+            clouds.push(alias);
         }
     }
 }

@@ -9,7 +9,7 @@ use super::{
     path::ArmPath,
     query::Query,
     stamp::Stamp,
-    types::{METADATA, PROVIDERS, Twin, TypeId},
+    types::{METADATA, PROVIDERS, SameBodyIn, TypeId},
 };
 
 /// For resource groups and providers.
@@ -30,7 +30,7 @@ pub(crate) struct Route {
     /// The stamps of the answer to a GET of `path`; none outside the table.
     pub(crate) stamps: Box<[Stamp]>,
     /// The VM and scale set that `path` names or sits under, outermost first.
-    pub(crate) owners: Box<[Owner]>,
+    pub(crate) tracked: Box<[TrackedResource]>,
     /// Whether `path` names a collection.
     pub(crate) is_list: bool,
     /// Whether the query asks for a later page of a list.
@@ -57,7 +57,7 @@ pub(crate) struct Read {
     /// Whether a list with this query holds all of its members.
     pub(crate) lists_everything: bool,
     /// Whether the answer's members equal their own GETs.
-    pub(crate) holds_twins: bool,
+    pub(crate) may_answer_members: bool,
     list: Option<ListPath>,
 }
 
@@ -69,7 +69,7 @@ pub(crate) struct Source {
 
 /// A resource of a type that gets tombstones.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Owner {
+pub(crate) struct TrackedResource {
     pub(crate) collection: Digest,
     pub(crate) id: Digest,
 }
@@ -103,7 +103,7 @@ impl Route {
             id: Digest::of(&[path.as_str()]),
             subscription: path.subscription().map(|id| Digest::of(&[id])),
             stamps: kind.map(|kind| Stamp::read_by(&path, kind)).unwrap_or_default(),
-            owners: kind.map(|kind| owners(&path, kind)).unwrap_or_default(),
+            tracked: kind.map(|kind| tracked(&path, kind)).unwrap_or_default(),
             continues_a_list: query.continues_a_list(),
             path,
             kind,
@@ -133,8 +133,8 @@ impl Route {
     }
 
     /// The VM or scale set that `path` itself names.
-    pub(crate) fn own_mortal(&self) -> Option<Owner> {
-        self.owners.last().copied().filter(|owner| owner.id == self.id)
+    pub(crate) fn own_tracked(&self) -> Option<TrackedResource> {
+        self.tracked.last().copied().filter(|owner| owner.id == self.id)
     }
 
     /// The request target of what holds the list at `target`: its parent, its group or its provider.
@@ -174,18 +174,18 @@ impl Read {
         };
         let is_plain = query.is_bare() && path.group().is_some();
         let length = path.segments().len();
-        let list = match kind.twin {
+        let list = match kind.same_body_in {
             _ if is_list || !is_plain => None,
-            Twin::None => None,
-            Twin::List | Twin::ListAndParent => {
+            SameBodyIn::None => None,
+            SameBodyIn::List | SameBodyIn::ListAndParent => {
                 Some(ListPath { parent_segments: length - 2, type_segment: length - 2 })
             }
-            Twin::ScaleSetList => Some(ListPath { parent_segments: length - 4, type_segment: length - 2 }),
+            SameBodyIn::ScaleSetList => Some(ListPath { parent_segments: length - 4, type_segment: length - 2 }),
         };
         let mut sources = vec![source(path)];
         if let Some(list) = list {
             sources.push(source(&ArmPath::parse(&list.within(path.as_str()))));
-            if kind.twin == Twin::ListAndParent {
+            if kind.same_body_in == SameBodyIn::ListAndParent {
                 sources.extend([2, 3].map(|cut| source(&ArmPath::parse(path.prefix(length - cut)))));
             }
         }
@@ -193,7 +193,7 @@ impl Read {
             url: format!("{}?{canonical}", path.as_str()).into(),
             sources: sources.into(),
             lists_everything: query.lists_everything(),
-            holds_twins: is_plain,
+            may_answer_members: is_plain,
             list,
         }
     }
@@ -226,13 +226,13 @@ fn is_storable(query: &Query) -> bool {
     query.is_text() && !query.asks_for_user_data() && !query.continues_a_list() && !query.has("top")
 }
 
-fn owners(path: &ArmPath, kind: TypeId) -> Box<[Owner]> {
+fn tracked(path: &ArmPath, kind: TypeId) -> Box<[TrackedResource]> {
     let (offset, length) = path.provided().map_or((0, 0), |provided| (provided.offset, provided.segments.len()));
-    let mortal = kind.lineage().filter(|kind| kind.gets_tombstones);
-    let mut ends: Vec<_> = mortal.map(|kind| kind.name.matches('/').count() * 2).filter(|end| *end <= length).collect();
+    let kinds = kind.lineage().filter(|kind| kind.gets_tombstones);
+    let mut ends: Vec<_> = kinds.map(|kind| kind.name.matches('/').count() * 2).filter(|end| *end <= length).collect();
     ends.reverse();
     let digest = |segments| Digest::of(&[path.prefix(offset + segments)]);
-    ends.into_iter().map(|end| Owner { collection: digest(end - 1), id: digest(end) }).collect()
+    ends.into_iter().map(|end| TrackedResource { collection: digest(end - 1), id: digest(end) }).collect()
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ pub(crate) enum Class {
 
 /// Where ARM gives a resource the same body as its own GET does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Twin {
+pub(crate) enum SameBodyIn {
     None,
     /// In the list that holds it, below subscription scope.
     List,
@@ -26,7 +26,7 @@ pub(crate) enum Twin {
 pub(crate) struct ResourceType {
     pub(crate) name: &'static str,
     pub(crate) class: Class,
-    pub(crate) twin: Twin,
+    pub(crate) same_body_in: SameBodyIn,
     /// One object with no name of its own, where a list would stand.
     pub(crate) is_view: bool,
     pub(crate) gets_tombstones: bool,
@@ -40,7 +40,7 @@ const fn row(name: &'static str, class: Class) -> ResourceType {
     ResourceType {
         name,
         class,
-        twin: Twin::None,
+        same_body_in: SameBodyIn::None,
         is_view: false,
         gets_tombstones: false,
         also_changes: &[],
@@ -49,8 +49,8 @@ const fn row(name: &'static str, class: Class) -> ResourceType {
 }
 
 impl ResourceType {
-    const fn twin(self, twin: Twin) -> Self {
-        Self { twin, ..self }
+    const fn same_body_in(self, same_body_in: SameBodyIn) -> Self {
+        Self { same_body_in, ..self }
     }
     const fn view(self) -> Self {
         Self { is_view: true, ..self }
@@ -86,7 +86,7 @@ const PRIVATE_ENDPOINT: &str = "Microsoft.Network/privateEndpoints";
 
 #[rustfmt::skip]
 static TABLE: &[ResourceType] = {
-    use {Class::*, Twin::{List, ListAndParent, ScaleSetList}};
+    use {Class::*, SameBodyIn::{List, ListAndParent, ScaleSetList}};
     const ADDRESSES: &[&str] = &[NIC, PUBLIC_IP];
     &[
         row(VM, Compute).tombstones().changes(&[DISK, AVAILABILITY_SET, SCALE_SET, NIC, PUBLIC_IP, BALANCER, VNET, NSG]),
@@ -98,39 +98,39 @@ static TABLE: &[ResourceType] = {
         row("Microsoft.Compute/virtualMachineScaleSets/skus", Compute),
         row("Microsoft.Compute/virtualMachineScaleSets/networkInterfaces", Compute).follows(ADDRESSES),
         row("Microsoft.Compute/virtualMachineScaleSets/publicIPAddresses", Compute).follows(ADDRESSES),
-        row(SCALE_SET_VM, Compute).twin(List).tombstones(),
+        row(SCALE_SET_VM, Compute).same_body_in(List).tombstones(),
         row("Microsoft.Compute/virtualMachineScaleSets/virtualMachines/instanceView", Compute).view(),
         row("Microsoft.Compute/virtualMachineScaleSets/virtualMachines/extensions", Compute),
-        row("Microsoft.Compute/virtualMachineScaleSets/virtualMachines/networkInterfaces", Compute).twin(ScaleSetList).follows(ADDRESSES),
+        row("Microsoft.Compute/virtualMachineScaleSets/virtualMachines/networkInterfaces", Compute).same_body_in(ScaleSetList).follows(ADDRESSES),
         row("Microsoft.Compute/virtualMachineScaleSets/virtualMachines/networkInterfaces/ipConfigurations", Compute).follows(ADDRESSES),
         row("Microsoft.Compute/virtualMachineScaleSets/virtualMachines/networkInterfaces/ipConfigurations/publicIPAddresses", Compute).follows(ADDRESSES),
-        row(DISK, Compute).twin(List).changes(&[VM, SCALE_SET]),
+        row(DISK, Compute).same_body_in(List).changes(&[VM, SCALE_SET]),
         row("Microsoft.Compute/snapshots", Compute),
-        row(AVAILABILITY_SET, Compute).twin(List).changes(&[VM]),
+        row(AVAILABILITY_SET, Compute).same_body_in(List).changes(&[VM]),
 
-        row(NIC, Network).twin(List).changes(&[NIC, BALANCER, PUBLIC_IP, VNET, NSG]),
+        row(NIC, Network).same_body_in(List).changes(&[NIC, BALANCER, PUBLIC_IP, VNET, NSG]),
         row("Microsoft.Network/networkInterfaces/ipConfigurations", Network),
-        row(BALANCER, Network).twin(List).changes(&[BALANCER, PUBLIC_IP, IP_PREFIX, NIC, VNET, LINK_SERVICE]),
-        row("Microsoft.Network/loadBalancers/backendAddressPools", Network).twin(ListAndParent),
+        row(BALANCER, Network).same_body_in(List).changes(&[BALANCER, PUBLIC_IP, IP_PREFIX, NIC, VNET, LINK_SERVICE]),
+        row("Microsoft.Network/loadBalancers/backendAddressPools", Network).same_body_in(ListAndParent),
         row("Microsoft.Network/loadBalancers/frontendIPConfigurations", Network),
         row("Microsoft.Network/loadBalancers/inboundNatRules", Network),
         row("Microsoft.Network/loadBalancers/loadBalancingRules", Network),
         row("Microsoft.Network/loadBalancers/outboundRules", Network),
         row("Microsoft.Network/loadBalancers/probes", Network),
-        row(PUBLIC_IP, Network).twin(List).changes(&[IP_PREFIX]),
+        row(PUBLIC_IP, Network).same_body_in(List).changes(&[IP_PREFIX]),
         row(IP_PREFIX, Network),
-        row(VNET, Network).twin(List).changes(&[VNET, NSG, ROUTE_TABLE, NAT_GATEWAY]),
-        row("Microsoft.Network/virtualNetworks/subnets", Network).twin(ListAndParent),
-        row("Microsoft.Network/virtualNetworks/virtualNetworkPeerings", Network).twin(List),
-        row(NSG, Network).twin(List),
-        row("Microsoft.Network/networkSecurityGroups/securityRules", Network).twin(ListAndParent),
+        row(VNET, Network).same_body_in(List).changes(&[VNET, NSG, ROUTE_TABLE, NAT_GATEWAY]),
+        row("Microsoft.Network/virtualNetworks/subnets", Network).same_body_in(ListAndParent),
+        row("Microsoft.Network/virtualNetworks/virtualNetworkPeerings", Network).same_body_in(List),
+        row(NSG, Network).same_body_in(List),
+        row("Microsoft.Network/networkSecurityGroups/securityRules", Network).same_body_in(ListAndParent),
         row("Microsoft.Network/networkSecurityGroups/defaultSecurityRules", Network),
-        row(ROUTE_TABLE, Network).twin(List),
-        row("Microsoft.Network/routeTables/routes", Network).twin(ListAndParent),
-        row(NAT_GATEWAY, Network).twin(List).changes(&[PUBLIC_IP, IP_PREFIX]),
-        row(LINK_SERVICE, Network).twin(List).changes(&[BALANCER, VNET, PRIVATE_ENDPOINT, NIC]),
+        row(ROUTE_TABLE, Network).same_body_in(List),
+        row("Microsoft.Network/routeTables/routes", Network).same_body_in(ListAndParent),
+        row(NAT_GATEWAY, Network).same_body_in(List).changes(&[PUBLIC_IP, IP_PREFIX]),
+        row(LINK_SERVICE, Network).same_body_in(List).changes(&[BALANCER, VNET, PRIVATE_ENDPOINT, NIC]),
         row("Microsoft.Network/privateLinkServices/privateEndpointConnections", Network),
-        row(PRIVATE_ENDPOINT, Network).twin(List).changes(&[LINK_SERVICE, VNET, NIC]),
+        row(PRIVATE_ENDPOINT, Network).same_body_in(List).changes(&[LINK_SERVICE, VNET, NIC]),
         row("Microsoft.Network/privateEndpoints/privateDnsZoneGroups", Network),
 
         row("Microsoft.Compute/skus", Catalog),

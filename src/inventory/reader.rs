@@ -16,7 +16,7 @@ use super::{
     resource_group::Target,
 };
 use crate::{
-    arm::{claims::Principal, digest::Digest, document::Sighting, page::Envelope, route::Owner},
+    arm::{claims::Principal, digest::Digest, document::SeenResource, page::Envelope, route::TrackedResource},
     body,
     call::{Addressed, Call, Reply},
     failure::Failure,
@@ -88,12 +88,12 @@ impl Reader {
     pub(super) fn has_tombstone(&self, list: &Target, name: &str) -> bool {
         let path = list.path();
         let id = Digest::of_id(&format!("{}/{name}", path.as_str()));
-        let owner = Owner { collection: Digest::of_id(path.as_str()), id };
+        let owner = TrackedResource { collection: Digest::of_id(path.as_str()), id };
         self.principal().is_some_and(|principal| self.inventory.tombstones.state(principal, owner).is_some())
     }
 
     /// The last sightings of the members of a list that the caller's principal has seen go.
-    pub(super) fn buried(&self, list: &Target) -> impl Iterator<Item = Sighting> + use<> {
+    pub(super) fn buried(&self, list: &Target) -> impl Iterator<Item = SeenResource> + use<> {
         let collection = self.principal().map(|principal| Key(principal, Digest::of_id(list.path().as_str())));
         let tombstones = collection.map(|collection| self.inventory.tombstones.within(collection));
         tombstones.into_iter().flatten().filter_map(|tombstone| tombstone.last_seen)

@@ -153,7 +153,7 @@ impl Cache {
         }
         let outcome = match (source, entry.status) {
             (0, StatusCode::OK) => Outcome::Hit,
-            (0, _) if self.tombstones.cover(reader.principal, &route.owners) => Outcome::Tombstone,
+            (0, _) if self.tombstones.cover(reader.principal, &route.tracked) => Outcome::Tombstone,
             // Presence answers. Absence answers nothing.
             (1.., _) if entry.document.members.contains_key(&route.id) => Outcome::Member,
             _ => return None,

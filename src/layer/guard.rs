@@ -114,7 +114,7 @@ impl Guard {
     /// Asks ARM, if the scale set was last seen deleting. In doubt the write goes through.
     async fn is_scale_set_deleting(&self, principal: Principal, call: &Call, next: &Stack) -> bool {
         let is_update = [Method::PUT, Method::PATCH].contains(&call.method) && call.route.is(SCALE_SET);
-        let Some(owner) = call.route.own_mortal().filter(|_| is_update) else { return false };
+        let Some(owner) = call.route.own_tracked().filter(|_| is_update) else { return false };
         if self.tombstones.state(principal, owner) != Some(TombstoneState::Deleting)
             && !self.store.is_noted_deleting(Key(principal, owner.id)).await
         {

@@ -10,8 +10,8 @@ use super::tombstones::{TombstoneState, Tombstones};
 use crate::{
     arm::{
         claims::Principal,
-        document::{Document, Sighting},
-        route::{Owner, Route},
+        document::{Document, SeenResource},
+        route::{Route, TrackedResource},
         stamp::Stamp,
         types::SCALE_SET,
     },
@@ -31,9 +31,9 @@ pub(crate) async fn learn(
 ) -> Vec<Stamp> {
     let (tombstones, route, mut own) = (tombstones.clone(), route.clone(), mem::take(document));
     let stamps;
-    (*document, stamps) = offload(own.sightings.len() * SIGHTING_BYTES, move || {
+    (*document, stamps) = offload(own.seen.len() * SIGHTING_BYTES, move || {
         for (path, sightings) in implied(&tombstones, principal, &route, &own) {
-            let mut part = Document { sightings, ..Document::default() };
+            let mut part = Document { seen: sightings, ..Document::default() };
             tombstones.learn(principal, &Route::new(&Method::GET, &path, None), &mut part, sent);
         }
         let stamps = tombstones.learn(principal, &route, &mut own, sent);
@@ -44,8 +44,8 @@ pub(crate) async fn learn(
 }
 
 /// The scale set that a path names or sits under, and its id.
-pub(crate) fn scale_set_of(route: &Route) -> Option<(Owner, &str)> {
-    let set = route.owners.first().filter(|_| route.kind.is_some_and(|kind| kind.name.starts_with(SCALE_SET)))?;
+pub(crate) fn scale_set_of(route: &Route) -> Option<(TrackedResource, &str)> {
+    let set = route.tracked.first().filter(|_| route.kind.is_some_and(|kind| kind.name.starts_with(SCALE_SET)))?;
     Some((*set, route.path.prefix(route.path.provided()?.offset + 2)))
 }
 
@@ -55,11 +55,11 @@ fn implied(
     principal: Principal,
     route: &Route,
     document: &Document,
-) -> AHashMap<String, Vec<Sighting>> {
+) -> AHashMap<String, Vec<SeenResource>> {
     let mut by_path = AHashMap::<_, Vec<_>>::new();
     if route.path.group().is_none() {
         // A subscription's list holds parts of its groups' lists.
-        for sighting in &document.sightings {
+        for sighting in &document.seen {
             if let Some((list, _)) = sighting.id.rsplit_once('/') {
                 by_path.entry(list.to_owned()).or_default().push(sighting.clone());
             }
@@ -68,7 +68,7 @@ fn implied(
         && tombstones.state(principal, set) != Some(TombstoneState::Deleting)
     {
         // An answer from under a scale set shows that the set exists.
-        let sighting = Sighting { digest: set.id, id: id.into(), computer_name: None, is_deleting: false };
+        let sighting = SeenResource { digest: set.id, id: id.into(), computer_name: None, is_deleting: false };
         by_path.insert(id.to_owned(), vec![sighting]);
     }
     by_path

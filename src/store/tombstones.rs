@@ -19,8 +19,8 @@ use crate::{
     arm::{
         claims::Principal,
         digest::Digest,
-        document::{Document, Sighting},
-        route::{Owner, Route},
+        document::{Document, SeenResource},
+        route::{Route, TrackedResource},
         stamp::Stamp,
         types::SCALE_SET,
     },
@@ -38,7 +38,7 @@ pub(crate) struct Tombstones {
 #[derive(Default)]
 struct Collection {
     /// Each with the time of the answer that showed it.
-    alive: AHashMap<Digest, (Sighting, Instant)>,
+    alive: AHashMap<Digest, (SeenResource, Instant)>,
     buried: AHashMap<Digest, Tombstone>,
 }
 
@@ -46,7 +46,7 @@ struct Collection {
 pub(crate) struct Tombstone {
     pub(crate) state: TombstoneState,
     /// The last sighting, if there was one.
-    pub(crate) last_seen: Option<Sighting>,
+    pub(crate) last_seen: Option<SeenResource>,
     first_noted: Instant,
 }
 
@@ -82,7 +82,7 @@ impl Collection {
     }
 
     /// Whether this changes the resource's state.
-    fn bury(&mut self, id: Digest, state: TombstoneState, seen: Option<Sighting>) -> bool {
+    fn bury(&mut self, id: Digest, state: TombstoneState, seen: Option<SeenResource>) -> bool {
         let last_seen = seen.or(self.alive.remove(&id).map(|(sighting, _)| sighting));
         let before = self.buried.remove(&id);
         let changed = before.as_ref().is_none_or(|before| before.state != state);
@@ -128,14 +128,14 @@ impl Tombstones {
         document: &mut Document,
         as_of: Instant,
     ) -> Vec<Stamp> {
-        let sightings = std::mem::take(&mut document.sightings);
-        let (collection, is_all) = match route.own_mortal() {
+        let sightings = std::mem::take(&mut document.seen);
+        let (collection, is_all) = match route.own_tracked() {
             Some(owner) => (owner.collection, false),
             None if route.is_list
                 && route.path.group().is_some()
                 && route.kind.is_some_and(|kind| kind.gets_tombstones) =>
             {
-                (route.id, document.is_beyond_doubt && route.read().is_some_and(|read| read.lists_everything))
+                (route.id, document.has_distinct_members && route.read().is_some_and(|read| read.lists_everything))
             }
             None => return Vec::new(),
         };
@@ -145,7 +145,13 @@ impl Tombstones {
     }
 
     /// Notes what ARM showed of a collection. If that `is_all` of it, gives those that newly vanished.
-    fn saw_as_of(&self, collection: Key, sightings: Vec<Sighting>, is_all: bool, as_of: Instant) -> Vec<Sighting> {
+    fn saw_as_of(
+        &self,
+        collection: Key,
+        sightings: Vec<SeenResource>,
+        is_all: bool,
+        as_of: Instant,
+    ) -> Vec<SeenResource> {
         let shown: ahash::AHashSet<_> = sightings.iter().map(|sighting| sighting.digest).collect();
         self.update(collection, |collection| {
             for sighting in sightings {
@@ -175,7 +181,7 @@ impl Tombstones {
     }
 
     /// ARM said that a resource is not there. True if it was known, and not yet as gone.
-    pub(crate) fn missed(&self, principal: Principal, owner: Owner) -> bool {
+    pub(crate) fn missed(&self, principal: Principal, owner: TrackedResource) -> bool {
         self.update(Key(principal, owner.collection), |collection| {
             let is_known = collection.alive.contains_key(&owner.id) || collection.buried.contains_key(&owner.id);
             is_known && collection.bury(owner.id, TombstoneState::Gone, None)
@@ -194,25 +200,25 @@ impl Tombstones {
     }
 
     /// ARM accepted a PUT.
-    pub(crate) fn revived(&self, principal: Principal, owner: Owner) {
+    pub(crate) fn revived(&self, principal: Principal, owner: TrackedResource) {
         self.update(Key(principal, owner.collection), |collection| collection.buried.remove(&owner.id));
     }
 
-    pub(crate) fn state(&self, principal: Principal, owner: Owner) -> Option<TombstoneState> {
+    pub(crate) fn state(&self, principal: Principal, owner: TrackedResource) -> Option<TombstoneState> {
         let collections = self.collections.lock();
         let tombstone = collections.get(&Key(principal, owner.collection))?.buried.get(&owner.id)?;
         self.is_live(tombstone).then_some(tombstone.state)
     }
 
     /// Whether any of a path's owners has a tombstone.
-    pub(crate) fn cover(&self, principal: Principal, owners: &[Owner]) -> bool {
+    pub(crate) fn cover(&self, principal: Principal, owners: &[TrackedResource]) -> bool {
         owners.iter().any(|owner| self.state(principal, *owner).is_some())
     }
 
     /// The tombstones of a path's owners.
-    pub(crate) fn epitaphs(&self, principal: Principal, owners: &[Owner]) -> Vec<Epitaph> {
+    pub(crate) fn epitaphs(&self, principal: Principal, owners: &[TrackedResource]) -> Vec<Epitaph> {
         let collections = self.collections.lock();
-        let epitaph = |(position, owner): (usize, &Owner)| {
+        let epitaph = |(position, owner): (usize, &TrackedResource)| {
             let tombstone = collections.get(&Key(principal, owner.collection))?.buried.get(&owner.id)?;
             Some(Epitaph { owner: position, state: tombstone.state, age: tombstone.first_noted.elapsed() })
         };
@@ -220,7 +226,7 @@ impl Tombstones {
     }
 
     /// Takes on another replica's tombstones from `as_of`. They end when the originals do.
-    pub(crate) fn adopt(&self, principal: Principal, owners: &[Owner], epitaphs: &[Epitaph], as_of: Instant) {
+    pub(crate) fn adopt(&self, principal: Principal, owners: &[TrackedResource], epitaphs: &[Epitaph], as_of: Instant) {
         for Epitaph { owner, state, age } in epitaphs {
             let (Some(owner), Some(first_noted)) = (owners.get(*owner), as_of.checked_sub(*age)) else { continue };
             self.update(Key(principal, owner.collection), |collection| {

@@ -31,7 +31,7 @@ proptest! {
         let is_alone = |member| members.iter().filter(|other| id(other) == id(member)).count() == 1;
         let sound = members.iter().filter(|member| id(member).is_some() && member["name"].is_string() && is_alone(member));
         let sound: Vec<_> = sound.collect();
-        prop_assert_eq!((document.members.len(), document.is_beyond_doubt), (sound.len(), sound.len() == members.len()));
+        prop_assert_eq!((document.members.len(), document.has_distinct_members), (sound.len(), sound.len() == members.len()));
         for member in sound {
             let slice = &body[document.members[&id(member).unwrap()].bytes.clone()];
             prop_assert_eq!(&serde_json::from_str::<Value>(slice).unwrap(), member);

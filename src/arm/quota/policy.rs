@@ -46,5 +46,5 @@ impl Policy {
 
 /// The VM or scale set whose own bucket a read draws on.
 pub(crate) fn charged_resource(route: &Route) -> Option<Digest> {
-    route.owners.last().map(|owner| owner.id)
+    route.tracked.last().map(|owner| owner.id)
 }

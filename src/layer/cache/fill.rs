@@ -142,14 +142,14 @@ impl Cache {
         }
 
         let is_storable =
-            is_proven && !life.is_zero() && (is_whole || is_gone && self.tombstones.cover(principal, &route.owners));
+            is_proven && !life.is_zero() && (is_whole || is_gone && self.tombstones.cover(principal, &route.tracked));
         let outlives_errors =
             is_whole && !document.is_transitional && !start.follows_write && self.lifetimes.outlives_errors(&route);
         let headers = Entry::replayed_headers(&head.headers);
         if let Some((_, etag)) = headers.iter().find(|(name, _)| name == header::ETAG) {
             document.etag = Some(etag.clone());
         }
-        document.sightings = Vec::new();
+        document.seen = Vec::new();
         let entry = Arc::new(Entry {
             url: read.url.clone(),
             status: head.status,

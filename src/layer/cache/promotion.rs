@@ -105,7 +105,7 @@ impl Promotion {
     }
 
     pub(super) fn note_list(&self, key: Key, route: &Route, list: &Entry) {
-        if route.is_list && route.read().is_some_and(|read| read.holds_twins) {
+        if route.is_list && route.read().is_some_and(|read| read.may_answer_members) {
             self.costs.insert(key, cost(route, list));
         }
     }
@@ -185,7 +185,7 @@ impl Cache {
         self.promotion.pauses.get(&list).is_none_or(|(began, length)| began.elapsed() >= length)
             && !self.filler.passes_through(list)
             && !self.flights.is_overdue(list)
-            && !self.tombstones.cover(list.0, &route.owners)
+            && !self.tombstones.cover(list.0, &route.tracked)
     }
 
     /// The read of a member's list, if it need not wait for quota.

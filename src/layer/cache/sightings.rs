@@ -27,8 +27,8 @@ impl Cache {
     pub(super) async fn note_absence(&self, principal: Principal, route: &Route, error: &[u8]) {
         let error = ArmError::parse(error);
         let is_top_gone = error.has_code("ParentResourceNotFound") || error.has_code("ResourceGroupNotFound");
-        let top = route.owners.first().copied().filter(|_| is_top_gone);
-        for owner in route.own_mortal().into_iter().chain(top) {
+        let top = route.tracked.first().copied().filter(|_| is_top_gone);
+        for owner in route.own_tracked().into_iter().chain(top) {
             if self.tombstones.missed(principal, owner)
                 && let Some((_, id)) = scale_set_of(route).filter(|(set, _)| set.id == owner.id)
             {

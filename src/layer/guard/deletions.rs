@@ -17,7 +17,7 @@ const MAX_INSTANCES: usize = 1000;
 impl Guard {
     /// ARM answered this write with 2xx.
     pub(super) async fn note_accepted(&self, principal: Principal, method: &Method, route: &Route, body: Bytes) {
-        match (method, route.own_mortal()) {
+        match (method, route.own_tracked()) {
             (&Method::PUT, Some(owner)) => self.tombstones.revived(principal, owner),
             (&Method::DELETE, Some(owner)) => {
                 self.tombstones.deleted(Key(principal, owner.collection), [owner.id]);

@@ -98,7 +98,7 @@ impl Replica {
         };
         let Decoded { mut entry, route, epitaphs } = codec::decode(name, value, clocks, self.max_entry_bytes).await?;
         let sent = entry.start.sent;
-        self.tombstones.adopt(principal, &route.owners, &epitaphs, sent);
+        self.tombstones.adopt(principal, &route.tracked, &epitaphs, sent);
         if entry.status == StatusCode::OK {
             let outdated =
                 sightings::learn(&self.tombstones, principal, &Arc::new(route), &mut entry.document, sent).await;
@@ -129,7 +129,7 @@ impl Replica {
         call.key(names::answers(principal)).key(&name).key(names::stamps(&route.stamps)).arg(key.1.to_string());
         let entry = entry.filter(|entry| entry.start.ticket != NO_TICKET && entry.is_of_use(Instant::now()));
         if let Some(entry) = entry.clone() {
-            let owners = if entry.status == StatusCode::OK { &[][..] } else { &route.owners };
+            let owners = if entry.status == StatusCode::OK { &[][..] } else { &route.tracked };
             let epitaphs = self.tombstones.epitaphs(principal, owners);
             call = offload(entry.body.len(), move || {
                 append_entry(&mut call, &name, &route, &entry, epitaphs);
@@ -155,7 +155,7 @@ impl Replica {
         if !route.is(SCALE_SET) {
             return;
         }
-        let own = route.own_mortal();
+        let own = route.own_tracked();
         let tombstones = self.tombstones.within(Key(principal, own.map_or(route.id, |own| own.collection)));
         let deleting = tombstones.into_iter().filter(|tombstone| tombstone.state == TombstoneState::Deleting);
         let ids = deleting.filter_map(|tombstone| Some(tombstone.last_seen?.digest));

@@ -55,7 +55,7 @@ impl Cache {
         let reader = Reader { call: list.call.get(target)?, ..*list };
         let (route, own) = (&reader.call.route, &list.call.route);
         let is_sibling = route.is_list
-            && route.read()?.holds_twins
+            && route.read()?.may_answer_members
             && route.is(own.kind?.name)
             && route.subscription == own.subscription
             && reader.key() != list.key();
