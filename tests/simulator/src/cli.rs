@@ -207,6 +207,7 @@ impl Flags {
             lump_phase: (!self.steady_refill).then_some(self.lump_phase),
             charge_later_pages: !self.free_later_pages,
             pool_members: true,
+            strict_scale_set_network: true,
             gzip: self.gzip,
             reuse_instance_ids: self.reuse_instance_ids,
             sku_list_bytes: self.sku_list_size.as_u64() as usize,

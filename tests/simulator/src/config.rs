@@ -44,6 +44,9 @@ pub struct Config {
     /// Makes backend pools list their NICs, so that a balancer changes when one comes or goes.
     /// It cannot be changed after the start.
     pub pool_members: bool,
+    /// Serves a scale set's NICs and public IPs only at api-version 2018-10-01, which the SDKs pin.
+    /// Ansible's inventory asks at Network's latest, and works only if that is refused.
+    pub strict_scale_set_network: bool,
     /// Compresses answers for callers that accept gzip.
     pub gzip: bool,
     /// Gives a new scale-set VM the lowest free instance id, not one never used.
@@ -77,6 +80,7 @@ impl Default for Config {
             lump_phase: None,
             charge_later_pages: true,
             pool_members: false,
+            strict_scale_set_network: false,
             gzip: false,
             reuse_instance_ids: false,
             sku_list_bytes: 0,

@@ -92,7 +92,7 @@ impl Path {
     }
 
     /// A scale set's NICs and public IPs are served by Network, under a Compute path.
-    fn is_scale_set_network(&self) -> bool {
+    pub(crate) fn is_scale_set_network(&self) -> bool {
         self.kind.starts_with(SCALE_SET)
             && (self.kind.contains("/networkinterfaces") || self.kind.ends_with("/publicipaddresses"))
     }

@@ -116,7 +116,10 @@ impl State {
             return Ok(Reply::ok(&metadata::endpoints(version?, world.origin(), world.login_origin())));
         }
         let (principal, role) = self.directory.admit(call, world.login_origin())?;
-        version?;
+        if version? != "2018-10-01" && world.config.strict_scale_set_network && call.path.is_scale_set_network() {
+            let message = "No registered resource provider was found for this API version and type.";
+            return Err(Reply::gateway_error(400, "NoRegisteredProviderFound", message));
+        }
         if call.kind == CallKind::Batch {
             return Ok(Reply::empty(200));
         }

@@ -76,3 +76,12 @@ async fn every_advertised_network_type_can_be_written_listed_and_deleted() {
         assert_eq!(client.get(&id).await.status, 404, "{kind}");
     }
 }
+
+#[tokio::test]
+async fn a_scale_sets_nics_can_be_held_to_the_version_that_the_sdks_pin() {
+    let client = Client::new(Config { strict_scale_set_network: true, ..Config::default() });
+    let set = client.arm.group().add_scale_set(ScaleSet::uniform("pool", 1));
+    let nic = format!("{set}/virtualMachines/0/networkInterfaces/nic");
+    assert_eq!(client.get(&format!("{nic}?api-version=2018-10-01")).await.status, 200);
+    assert_eq!(client.get(&format!("{nic}?api-version=2024-05-01")).await.error(), (400, "NoRegisteredProviderFound"));
+}
