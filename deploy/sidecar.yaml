@@ -17,7 +17,7 @@ spec:
           # on the nodes, or change these to REGISTRY/armcache:0.1.0 and IfNotPresent.
           image: armcache:0.1.0
           imagePullPolicy: Never
-          # Starts before the controller, which exits if it cannot fetch metadata, and stops after it.
+          # Starts before the controller, which reads ARM as it starts, and stops after it.
           restartPolicy: Always
           args: [serve, --plain-http, "--listen=127.0.0.1:7788", "--admin-listen=0.0.0.0:9464"]
           env:

@@ -44,10 +44,8 @@ def go_sdk(binaries: Binaries) -> str:
     """The SDK reads the environment file that the Kubernetes controllers are given."""
     program = install.go_program()
     with started(binaries) as rig:
-        blocks = re.findall(
-            r"^## (\w+):.*\n((?:.+\n)+)", rig.connect("cluster-autoscaler"), re.MULTILINE
-        )
-        printed = dict(blocks)
+        sheet = rig.connect("cloud-provider-azure")
+        printed = dict(re.findall(r"^## (\w+):.*\n((?:.+\n)+)", sheet, re.MULTILINE))
         env = rig.paste(KUBECTL + printed["sh"], rig.environment() | _identity(rig))
         mount = re.findall(r"mountPath: (.+)", printed["yaml"])[0]
         for name, value in re.findall(r"- name: (\w+)\n +value: (.+)", printed["yaml"]):

@@ -7,7 +7,7 @@ use tempfile::TempDir;
 
 use crate::{BINARY, Ended, assert_has};
 
-const CLIENTS: [&str; 9] = [
+const CLIENTS: [&str; 11] = [
     "cloud-provider-azure",
     "cluster-autoscaler",
     "azuredisk-csi",
@@ -17,7 +17,10 @@ const CLIENTS: [&str; 9] = [
     "az",
     "terraform",
     "python",
+    "prometheus",
+    "ansible",
 ];
+const BY_NAME_ONLY: [&str; 4] = ["capz", "terraform", "prometheus", "ansible"];
 
 fn connect(args: &[&str], variables: &[(&str, &str)]) -> Ended {
     let mut command = harness::command(BINARY);
@@ -69,7 +72,7 @@ fn every_client_gets_settings_for_every_cloud_with_no_config_or_ca() {
     for (client, mode) in CLIENTS.into_iter().flat_map(|client| [(client, None), (client, Some("--same-name"))]) {
         for cloud in ["public", "usgov", "china"] {
             let sheet = sheet(&[client, "--cloud", cloud].into_iter().chain(mode).collect::<Vec<_>>());
-            let keeps_name = mode.is_some() || matches!(client, "terraform" | "capz");
+            let keeps_name = mode.is_some() || client == "cluster-autoscaler" || BY_NAME_ONLY.contains(&client);
             let code: String = ["sh", "yaml", "python"].map(|language| blocks(&sheet, language)).concat();
             assert_has(&code, if keeps_name { "http://127.0.0.1:8080" } else { "https://127.0.0.1:8443" });
             assert_has(&code, "/nowhere/.local/state/armcache/ca.pem");
@@ -93,7 +96,7 @@ fn unknown_client_lists_the_known_ones() {
 #[test]
 fn controllers_get_the_proxy_as_endpoint_and_keep_the_audience_of_their_cloud() {
     for client in ["cloud-provider-azure", "cluster-autoscaler", "azuredisk-csi", "karpenter"] {
-        let sheet = sheet(&[client, "--cloud", "china", "--public-url", "https://arm.corp.test"]);
+        let sheet = sheet(&[client, "--own-endpoint", "--cloud", "china", "--public-url", "https://arm.corp.test"]);
         let file = environment_file(&sheet);
         assert_eq!(file["name"], "AzureChinaCloud");
         assert_eq!(file["resourceManagerEndpoint"], "https://arm.corp.test/");
@@ -111,13 +114,43 @@ fn controllers_get_the_proxy_as_endpoint_and_keep_the_audience_of_their_cloud() 
 }
 
 #[test]
-fn safety_settings_are_printed_in_both_modes() {
-    let grace = |args: &[&str]| cloud_config(&sheet(args))["nodeInstanceNotFoundGracePeriodInSeconds"].clone();
-    assert_eq!(grace(&["cloud-provider-azure"]), 120);
-    assert_eq!(grace(&["cloud-provider-azure", "--same-name", "--ttl", "600s"]), 1200);
-    for args in [&["cluster-autoscaler"][..], &["cluster-autoscaler", "--same-name"]] {
-        assert_eq!(pod_variables(&sheet(args))["AZURE_ENABLE_VMSS_ETAG"], "true");
+fn autoscaler_sends_etags_and_is_warned_off_the_endpoint_recipe() {
+    let (usual, own) = (sheet(&["cluster-autoscaler"]), sheet(&["cluster-autoscaler", "--own-endpoint"]));
+    assert_eq!(pod_variables(&usual)["ARM_CLOUD"], "AzurePublicCloud");
+    assert_eq!(blocks(&usual, "json"), "");
+    assert_has(&own, "# NOT for versions 1.35.0 to 1.36.1");
+    for sheet in [usual, own] {
+        assert_eq!(pod_variables(&sheet)["AZURE_ENABLE_VMSS_ETAG"], "true");
     }
+}
+
+#[test]
+fn controller_manager_needs_only_the_keys_that_set_its_endpoint() {
+    let keys = cloud_config(&sheet(&["cloud-provider-azure", "--ttl", "600s"]));
+    assert_eq!(keys, json!({ "cloud": "AzureStackCloud", "disableAzureStackCloud": true }));
+    assert_eq!(blocks(&sheet(&["cloud-provider-azure", "--same-name"]), "json"), "");
+}
+
+#[test]
+fn disk_driver_gets_a_copy_of_its_secret_only_if_that_is_there_and_readable() {
+    let script = blocks(&sheet(&["azuredisk-csi"]), "sh");
+    let copy_of = |config: &str| {
+        let kubectl = r#"kubectl() {
+            case "$1 $2" in
+                "get secret") printf %s "$config" | base64 ;;
+                "create secret") cat > "$4" ;;
+            esac
+        }"#;
+        let home = TempDir::new().unwrap();
+        shell(&format!("config='{config}'\n{kubectl}\n{script}"), &home);
+        let copy = fs::read(home.path().join("azure-cloud-provider-armcache")).ok();
+        copy.map(|copy| serde_json::from_slice::<Value>(&copy).unwrap())
+    };
+    assert_eq!(
+        copy_of(r#"{"cloud": "AzurePublicCloud", "tenantId": "t"}"#),
+        Some(json!({ "cloud": "AzureStackCloud", "disableAzureStackCloud": true, "tenantId": "t" }))
+    );
+    assert_eq!((copy_of(""), copy_of("cloud: in YAML")), (None, None));
 }
 
 #[test]
@@ -177,7 +210,8 @@ fn bundle_keeps_the_roots_in_use_and_an_odd_path_stays_text() {
     let ca = home.path().join("it's \"$(exit 1)\" `exit 1` \\\nexit 1 #.pem");
     fs::write(&ca, "private CA\n").unwrap();
     fs::write(home.path().join("roots"), "public roots").unwrap();
-    for (client, variable) in [("az", "REQUESTS_CA_BUNDLE"), ("terraform", "SSL_CERT_FILE")] {
+    let (python, go) = ("REQUESTS_CA_BUNDLE", "SSL_CERT_FILE");
+    for (client, variable) in [("az", python), ("ansible", python), ("terraform", go), ("prometheus", go)] {
         let sheet = sheet(&[client, "--ca", ca.to_str().unwrap()]);
         let script = format!("az() {{ :; }}\n{variable}=roots\n{sheet}\n{sheet}\ncat \"$(printenv {variable})\"");
         assert_has(&shell(&script, &home), "public roots\nprivate CA\n");
@@ -199,6 +233,9 @@ fn settings_that_a_client_cannot_use_are_refused() {
         let ended = connect(args, &[]);
         assert_eq!((ended.code, ended.stdout.as_str()), (Some(1), ""));
         assert_has(&ended.stderr, cause);
+    }
+    for client in BY_NAME_ONLY {
+        assert_has(&connect(&[client, "--own-endpoint"], &[]).stderr, "leave out --own-endpoint");
     }
     let plain = sheet(&["azuredisk-csi", "--plain-http"]);
     assert_eq!(environment_file(&plain)["resourceManagerEndpoint"], "http://127.0.0.1:8443/");

@@ -77,7 +77,7 @@ resources:
   requests:
     cpu: 100m
 
-# The controller manager initialises nodes, and it needs the proxy. So the proxy
+# The controller manager needs the proxy before it can set up routes. So the proxy
 # does without the pod network, cluster DNS and an initialised node.
 hostNetwork: true
 dnsPolicy: Default

@@ -6,14 +6,11 @@ use super::{
     sheet::{Sheet, literal, shell},
     way_in::WayIn,
 };
-use crate::{
-    arm::types::{SCALE_SET, SCALE_SET_VM, TypeId, VM},
-    config::TtlConfig,
-};
 
 const MOUNT: &str = "/etc/armcache";
 const ENVIRONMENT_FILE: &str = "environment.json";
-const LEAST_GRACE_SECONDS: u64 = 120;
+const SHARED_SECRET: &str = "azure-cloud-provider";
+const OWN_SECRET: &str = "azure-cloud-provider-armcache";
 
 /// What one controller's pod needs.
 #[derive(Default)]
@@ -27,26 +24,52 @@ struct Pod<'a> {
     direct: &'a [&'a str],
 }
 
-pub(super) fn cloud_provider(sheet: &mut Sheet, way: &WayIn, ttl: &TtlConfig) {
+pub(super) fn cloud_provider(sheet: &mut Sheet, way: &WayIn) {
     azclient_pod("cloud-controller-manager").print(sheet, way);
-    // A young Node is deleted if a cached list lacks its VM.
-    let ttls = [VM, SCALE_SET, SCALE_SET_VM].into_iter().filter_map(TypeId::named).map(|kind| ttl.of(kind).as_secs());
-    let grace = ttls.map(|seconds| seconds.saturating_mul(2)).fold(LEAST_GRACE_SECONDS, u64::max);
-    cloud_config(sheet, way, &[("nodeInstanceNotFoundGracePeriodInSeconds", grace.into())]);
+    cloud_config(sheet, way);
 }
 
 pub(super) fn autoscaler(sheet: &mut Sheet, way: &WayIn) {
-    let cloud = if way.https_proxy.is_some() { way.facts.go_name } else { "AzureStackCloud" };
+    sheet
+        .note("The container has the name that its chart gives it. In its example manifests it is cluster-autoscaler.");
+    let cloud = if way.https_proxy.is_some() {
+        way.facts.go_name
+    } else {
+        sheet.note("Its chart passes no --cloud-config: mount the cloud config, and add that flag.");
+        "AzureStackCloud"
+    };
     // A scale-up writes an absolute capacity, so one based on an old read could shrink the set.
     let variables = vec![("ARM_CLOUD", cloud.into()), ("AZURE_ENABLE_VMSS_ETAG", "true".into())];
-    Pod { variables, ..azclient_pod("cluster-autoscaler") }.print(sheet, way);
-    cloud_config(sheet, way, &[]);
+    Pod { variables, ..azclient_pod("azure-cluster-autoscaler") }.print(sheet, way);
+    cloud_config(sheet, way);
 }
 
 pub(super) fn disk_driver(sheet: &mut Sheet, way: &WayIn) {
     sheet.note("This is for the csi-azuredisk-controller Deployment. Leave the cloud value of its chart as it is.");
+    if way.https_proxy.is_none() {
+        sheet.note(&format!("If the Secret kube-system/{SHARED_SECRET} exists, the driver ignores azure.json."));
+        sheet.note("Its node plugins read that Secret too, so the controller gets a copy. Making it takes jq.");
+        sheet.note(&format!("Set the chart's controller.cloudConfigSecretName to {OWN_SECRET}."));
+        copy_secret(sheet);
+    }
     azclient_pod("azuredisk").print(sheet, way);
-    cloud_config(sheet, way, &[]);
+    cloud_config(sheet, way);
+}
+
+fn copy_secret(sheet: &mut Sheet) {
+    sheet.block("sh", "copy the cloud config's Secret, if there is one; again whenever it changes");
+    sheet.code(format!(
+        r#"armcache_config=$(kubectl get secret {SHARED_SECRET} --namespace kube-system \
+  --ignore-not-found --output 'jsonpath={{.data.cloud-config}}')
+if [ -n "$armcache_config" ]; then
+  armcache_config=$(printf %s "$armcache_config" | base64 -d | jq {merge}) &&
+    printf %s "$armcache_config" |
+    kubectl create secret generic {OWN_SECRET} --namespace kube-system \
+      --from-file=cloud-config=/dev/stdin --dry-run=client --output yaml | kubectl apply --filename -
+fi
+unset armcache_config"#,
+        merge = shell(format!(". + {}", stack_keys())),
+    ));
 }
 
 pub(super) fn karpenter(sheet: &mut Sheet, way: &WayIn) {
@@ -77,15 +100,16 @@ fn azclient_pod(container: &str) -> Pod<'_> {
     Pod { namespace: "kube-system", container, reads_environment_file: true, ..Pod::default() }
 }
 
-/// The environment file is read only under Azure Stack's name, whose old api-versions must be turned off again.
-fn cloud_config(sheet: &mut Sheet, way: &WayIn, safety: &[(&str, Value)]) {
-    let stack = [("cloud", "AzureStackCloud".into()), ("disableAzureStackCloud", true.into())];
-    let keys = stack.iter().filter(|_| way.https_proxy.is_none()).chain(safety);
-    let keys: serde_json::Map<_, _> = keys.map(|(key, value)| (key.to_string(), value.clone())).collect();
-    if !keys.is_empty() {
+fn cloud_config(sheet: &mut Sheet, way: &WayIn) {
+    if way.https_proxy.is_none() {
         sheet.block("json", "merge into a cloud config (azure.json) that only this controller reads");
-        sheet.code(format!("{:#}", Value::Object(keys)));
+        sheet.code(format!("{:#}", stack_keys()));
     }
+}
+
+/// The environment file is read only under Azure Stack's name, whose old api-versions must be turned off again.
+fn stack_keys() -> Value {
+    json!({ "cloud": "AzureStackCloud", "disableAzureStackCloud": true })
 }
 
 /// What the file leaves out falls back to the public cloud.

@@ -1,4 +1,4 @@
-//! Clients that people run themselves. Each sheet is in one language, so it can be run or imported whole.
+//! Clients that take their settings from a shell or a script. Each sheet is in one language, so it can be run or imported whole.
 
 use super::{
     sheet::{Sheet, literal, shell},
@@ -51,6 +51,23 @@ pub(super) fn python(sheet: &mut Sheet, way: &WayIn) {
     }
     sheet.code("}");
     sheet.note("Do not pass it to the credential, which must go on trusting the public roots.");
+}
+
+pub(super) fn prometheus(sheet: &mut Sheet, way: &WayIn) {
+    sheet.note("With a later version, also set proxy_from_environment: true in each entry of azure_sd_configs.");
+    sheet.block("sh", "run in the shell that will start Prometheus, or give its service the same variables");
+    trust(sheet, way, "SSL_CERT_FILE", "prometheus");
+    export_proxy(sheet, way, &[]);
+}
+
+pub(super) fn ansible(sheet: &mut Sheet, way: &WayIn) {
+    sheet.note("Set batch_fetch: false in the azure_rm inventory file. Reads inside a batch are not cached.");
+    sheet.note("Add to NO_PROXY any other host that your playbooks call over HTTPS from this machine.");
+    sheet.block("sh", "run in the shell that will run Ansible");
+    trust(sheet, way, "REQUESTS_CA_BUNDLE", "ansible");
+    export_proxy(sheet, way, &["galaxy.ansible.com"]);
+    // Its modules name themselves, but its inventory plugin does not.
+    sheet.code(r#"export AZURE_HTTP_USER_AGENT="${AZURE_HTTP_USER_AGENT:+$AZURE_HTTP_USER_AGENT }Ansible""#);
 }
 
 /// `variable` replaces a client's roots, so its file must hold those in use now as well, for login.
