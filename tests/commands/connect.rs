@@ -210,12 +210,13 @@ fn bundle_keeps_the_roots_in_use_and_an_odd_path_stays_text() {
     let ca = home.path().join("it's \"$(exit 1)\" `exit 1` \\\nexit 1 #.pem");
     fs::write(&ca, "private CA\n").unwrap();
     fs::write(home.path().join("roots"), "public roots").unwrap();
-    let (python, go) = ("REQUESTS_CA_BUNDLE", "SSL_CERT_FILE");
-    for (client, variable) in [("az", python), ("ansible", python), ("terraform", go), ("prometheus", go)] {
+    let python = "REQUESTS_CA_BUNDLE";
+    for (client, variable) in [("az", python), ("ansible", python), ("terraform", "SSL_CERT_FILE")] {
         let sheet = sheet(&[client, "--ca", ca.to_str().unwrap()]);
         let script = format!("az() {{ :; }}\n{variable}=roots\n{sheet}\n{sheet}\ncat \"$(printenv {variable})\"");
         assert_has(&shell(&script, &home), "public roots\nprivate CA\n");
     }
+    assert_has(&sheet(&["prometheus", "--ca", ca.to_str().unwrap()]), &format!("  ca_file: {}\n", json!(ca)));
     assert_has(&sheet(&["python", "--ca", ca.to_str().unwrap()]), &format!(r#""connection_verify": {},"#, json!(ca)));
 }
 

@@ -1,4 +1,4 @@
-//! Clients that take their settings from a shell or a script. Each sheet is in one language, so it can be run or imported whole.
+//! Clients that need no cluster. Each sheet is in one language, so it can be run or imported whole.
 
 use super::{
     sheet::{Sheet, literal, shell},
@@ -53,15 +53,18 @@ pub(super) fn python(sheet: &mut Sheet, way: &WayIn) {
     sheet.note("Do not pass it to the credential, which must go on trusting the public roots.");
 }
 
+/// Its discovery ignores `HTTPS_PROXY`. Its login ignores these keys, and so keeps the public roots.
 pub(super) fn prometheus(sheet: &mut Sheet, way: &WayIn) {
-    sheet.note("With a later version, also set proxy_from_environment: true in each entry of azure_sd_configs.");
-    sheet.block("sh", "run in the shell that will start Prometheus, or give its service the same variables");
-    trust(sheet, way, "SSL_CERT_FILE", "prometheus");
-    export_proxy(sheet, way, &[]);
+    sheet.block("yaml", "merge into each entry of azure_sd_configs in prometheus.yml");
+    sheet.code(format!("environment: {}", way.facts.go_name));
+    sheet.code(format!("proxy_url: {}", literal(way.address())));
+    if let Some(ca) = &way.ca {
+        sheet.code(format!("tls_config:\n  ca_file: {}", literal(ca)));
+    }
 }
 
 pub(super) fn ansible(sheet: &mut Sheet, way: &WayIn) {
-    sheet.note("Set batch_fetch: false in the azure_rm inventory file. Reads inside a batch are not cached.");
+    sheet.note("Batches are not cached. Set batch_fetch: false in an azure_rm inventory that has no scale sets.");
     sheet.note("Add to NO_PROXY any other host that your playbooks call over HTTPS from this machine.");
     sheet.block("sh", "run in the shell that will run Ansible");
     trust(sheet, way, "REQUESTS_CA_BUNDLE", "ansible");
