@@ -56,6 +56,10 @@ impl Simulator {
             ("GET", "resource") => {
                 return Ok(Reply::ok(&call.parameter("id").and_then(|id| self.resource(id)).ok_or_else(missing)?));
             }
+            ("GET", "list") => {
+                let ids = self.members(call.parameter("id").ok_or_else(missing)?);
+                return Ok(Reply::ok(&ids.iter().filter_map(|id| self.resource(id)).collect()));
+            }
             ("POST", "reset") => {
                 self.reset_counters();
                 self.reset_quota();
