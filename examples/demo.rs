@@ -3,7 +3,7 @@
 //! A modelled controller reads the NIC of each of 1,000 nodes from a simulated ARM on loopback, first
 //! directly and then through the proxy.
 
-// The savings benchmark's model, of which the demo plays one workload.
+// The savings benchmark's model of a controller.
 #[path = "../benches/savings/answer.rs"]
 mod answer;
 #[allow(dead_code)]
@@ -12,8 +12,6 @@ mod client;
 #[allow(dead_code)]
 #[path = "../benches/savings/cluster.rs"]
 mod cluster;
-#[path = "../benches/savings/ledger.rs"]
-mod ledger;
 #[allow(dead_code)]
 #[path = "../benches/savings/sweep.rs"]
 mod sweep;
@@ -70,7 +68,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
         println!("{name:<16} {calls:>10} {throttled:>6} {:>6.1} s", time.as_secs_f64());
     }
     println!("\nA sweep like this is where armcache saves most; an idle cluster saves almost nothing.");
-    println!("For the other workloads, run `cargo bench --bench savings`.");
+    println!("To measure real clients, run `benches/clients/run`.");
     Ok(())
 }
 
@@ -80,7 +78,7 @@ async fn play(name: &'static str, endpoint: &str, arm: &Simulator, cluster: &Clu
     let style = ProgressStyle::with_template("{prefix:<16} {bar:40} {pos:>4}/{len} nodes, {elapsed}")?;
     let progress = ProgressBar::new(NODES).with_style(style).with_prefix(name);
     progress.enable_steady_tick(Duration::from_millis(200));
-    let (target, start) = (Target::new(arm, vec![endpoint.to_owned()], Duration::ZERO), Instant::now());
+    let (target, start) = (Target::new(arm, endpoint.to_owned(), Duration::ZERO), Instant::now());
     sweep::plain(cluster, &target, &progress).await;
     progress.finish_and_clear();
     let counters = arm.counters();

@@ -1,6 +1,6 @@
 //! What a modelled client takes from a response body.
 
-use std::{collections::HashMap, io::Read, sync::Arc};
+use std::{collections::HashMap, io::Read};
 
 use bytes::Bytes;
 use flate2::read::MultiGzDecoder;
@@ -8,14 +8,10 @@ use http::{Response, header};
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use crate::ledger::Revisions;
-
-/// A resource, a page of a list, an operation's status or an error.
+/// A resource, a page of a list or an error.
 #[derive(Clone, Default)]
 pub(crate) struct Answer {
-    pub(crate) revisions: Arc<Revisions>,
     pub(crate) next_link: Option<String>,
-    pub(crate) operation_status: Option<String>,
     pub(crate) error_code: Option<String>,
     pub(crate) json_bytes: usize,
 }
@@ -23,11 +19,7 @@ pub(crate) struct Answer {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Document {
-    id: Option<String>,
-    simulator_revision: Option<u64>,
-    value: Vec<Document>,
     next_link: Option<String>,
-    status: Option<String>,
     error: Option<Fault>,
 }
 
@@ -57,17 +49,6 @@ fn parse(response: &Response<Bytes>) -> Answer {
         MultiGzDecoder::new(&json[..]).read_to_end(&mut inflated).expect("the only encoding asked for is gzip");
         json = inflated.into();
     }
-    // Writes may have no body, and cloud metadata is an array.
-    let document: Document = match json.trim_ascii_start().first() {
-        Some(b'{') => serde_json::from_slice(&json).expect("an answer that opens as JSON is JSON"),
-        _ => Document::default(),
-    };
-    let revision = |item: &Document| Some((item.id.as_ref()?.to_ascii_lowercase(), item.simulator_revision?));
-    Answer {
-        revisions: Arc::new(document.value.iter().chain([&document]).filter_map(revision).collect()),
-        next_link: document.next_link,
-        operation_status: document.status,
-        error_code: document.error.map(|error| error.code),
-        json_bytes: json.len(),
-    }
+    let document: Document = serde_json::from_slice(&json).expect("every answer is a JSON object");
+    Answer { next_link: document.next_link, error_code: document.error.map(|error| error.code), json_bytes: json.len() }
 }

@@ -42,6 +42,11 @@ impl Measurement {
     pub(crate) fn projected_calls(&self) -> f64 {
         self.arm.calls as f64 / self.done
     }
+
+    /// The same for its time.
+    pub(crate) fn projected_seconds(&self) -> f64 {
+        self.time.as_secs_f64() / self.done
+    }
 }
 
 impl Cell {
@@ -51,8 +56,8 @@ impl Cell {
         runtime.expect("a thread can be started").block_on(async {
             let scene = self.workload.prepare(self.nodes);
             let upstream = scene.arm.serve().await.expect("loopback has a free port");
-            let contender = self.contender.start(&scene.arm, &upstream).await;
-            let target = Target::new(&scene.arm, contender.endpoints.clone(), self.workload.decoding_time());
+            let (endpoint, _proxy) = self.contender.start(&upstream);
+            let target = Target::new(&scene.arm, endpoint, self.workload.decoding_time());
             let (progress, mut delays, start) = (ProgressBar::hidden(), Vec::new(), Instant::now());
             tokio::select! {
                 () = scene.play(&target, &progress) => {}

@@ -1,4 +1,4 @@
-//! A model of the Azure SDK for Go, as the Kubernetes controllers and Terraform use it.
+//! A model of the Azure SDK for Go, as the Kubernetes controllers read with it.
 
 use std::{
     collections::HashMap,
@@ -8,21 +8,17 @@ use std::{
 
 use arm_simulator::{Role, Simulator};
 use bytes::Bytes;
-use http::{HeaderMap, Method, Request, Response, StatusCode, header};
-use http_body_util::{BodyExt, Full};
+use http::{HeaderMap, Request, Response, StatusCode, header};
+use http_body_util::{BodyExt, Empty};
 use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
     rt::TokioExecutor,
 };
 use indicatif::ProgressBar;
 use parking_lot::Mutex;
-use serde_json::Value;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::{
-    answer::{Answer, Decoder},
-    ledger::Ledger,
-};
+use crate::answer::{Answer, Decoder};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
@@ -35,8 +31,6 @@ pub(crate) struct Tally {
     pub(crate) throttled_by_arm: AtomicU64,
     /// 429s that the proxy made itself.
     pub(crate) throttled_locally: AtomicU64,
-    /// Answers from before a write that had been acknowledged.
-    pub(crate) stale: AtomicU64,
     /// Time-outs, broken connections, and every other status of 400 and up.
     pub(crate) errors: AtomicU64,
 }
@@ -44,29 +38,24 @@ pub(crate) struct Tally {
 /// Where the clients of one run send their requests, and what they share.
 pub(crate) struct Target {
     arm: Simulator,
-    endpoints: Vec<String>,
-    http: legacy::Client<HttpConnector, Full<Bytes>>,
-    random: Mutex<fastrand::Rng>,
+    endpoint: String,
+    http: legacy::Client<HttpConnector, Empty<Bytes>>,
     decoder: Decoder,
     /// How long a client is taken to need for each megabyte of JSON.
     decoding_time: Duration,
-    ledger: Ledger,
     pub(crate) tally: Tally,
 }
 
 impl Target {
-    /// Each request goes to one of `endpoints`, at random.
-    pub(crate) fn new(arm: &Simulator, endpoints: Vec<String>, decoding_time: Duration) -> Self {
+    pub(crate) fn new(arm: &Simulator, endpoint: String, decoding_time: Duration) -> Self {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
         Self {
             arm: arm.clone(),
-            endpoints,
+            endpoint,
             http: legacy::Client::builder(TokioExecutor::new()).build(connector),
-            random: Mutex::new(fastrand::Rng::with_seed(1)),
             decoder: Decoder::default(),
             decoding_time,
-            ledger: Ledger::new(arm),
             tally: Tally::default(),
         }
     }
@@ -76,12 +65,6 @@ impl Target {
         let authorization = format!("Bearer {}", self.arm.token(principal, Role::Contributor));
         Client { target: self, principal, authorization, blocked_until: Mutex::default() }
     }
-
-    /// A link's path and query. The endpoints stand for one Service, so a link to one leads to any.
-    fn follow(&self, link: &str) -> String {
-        let local = self.endpoints.iter().find_map(|endpoint| link.strip_prefix(endpoint)?.strip_prefix('/'));
-        format!("/{}", local.unwrap_or_else(|| panic!("{link} leads round the contender")))
-    }
 }
 
 /// One process of a controller. It retries until it is answered, as its work queue would.
@@ -89,61 +72,28 @@ pub(crate) struct Client<'a> {
     target: &'a Target,
     principal: &'static str,
     authorization: String,
-    /// A 429 stops all reads, or all writes, of its resource type.
-    blocked_until: Mutex<HashMap<(bool, String), Instant>>,
+    /// A 429 stops all reads of its resource type.
+    blocked_until: Mutex<HashMap<String, Instant>>,
 }
 
 impl Client<'_> {
-    /// Reads a resource, or every page of a list, and judges the answer.
-    pub(crate) async fn get(&self, url: &str) {
-        let Target { ledger, tally, .. } = self.target;
-        let floors = ledger.floors(path_of(url));
-        let (mut pages, mut next) = (Vec::new(), Some(url.to_owned()));
-        while let Some(url) = next {
-            let (_, answer) = self.send(Method::GET, &url, None).await;
-            next = answer.next_link.map(|link| self.target.follow(&link));
-            pages.push(answer.revisions);
-        }
-        tally.stale.fetch_add(ledger.is_stale(&floors, &pages).into(), Relaxed);
-    }
-
-    /// A read that is one step of a workload.
+    /// Reads a resource, or every page of a list, as one step of a workload.
     pub(crate) async fn step(&self, url: &str, progress: &ProgressBar) {
-        self.get(url).await;
+        let endpoint = &self.target.endpoint;
+        let mut next = Some(format!("{endpoint}{url}"));
+        while let Some(url) = next {
+            assert!(url.starts_with(&format!("{endpoint}/")), "{url} leads round the contender");
+            next = self.get(&url).await.next_link;
+        }
         progress.inc(1);
     }
 
-    /// Sends a PUT, waits for its operation, and reads the resource back. The write also changes `others`.
-    pub(crate) async fn put(&self, url: &str, body: &Value, others: &[String]) {
-        self.write(Method::PUT, url, body, &[others, &[path_of(url).to_owned()]].concat()).await;
-        self.get(url).await;
-    }
-
-    /// Sends a write that changes the resources `changed`, and polls until its operation ends.
-    pub(crate) async fn write(&self, method: Method, url: &str, body: &Value, changed: &[String]) {
-        let ledger = &self.target.ledger;
-        let mark = ledger.mark();
-        let (headers, _) = self.send(method, url, Some(body)).await;
-        changed.iter().for_each(|id| ledger.accepted(id, mark));
-        let link = headers["azure-asyncoperation"].to_str().expect("a link is ASCII");
-        let poll = self.target.follow(link);
-        let mut pause = retry_after(&headers);
-        loop {
-            sleep(pause).await;
-            let (headers, answer) = self.send(Method::GET, &poll, None).await;
-            if answer.operation_status.as_deref() != Some("InProgress") {
-                return changed.iter().for_each(|id| ledger.ended(id));
-            }
-            pause = retry_after(&headers);
-        }
-    }
-
-    async fn send(&self, method: Method, url: &str, body: Option<&Value>) -> (HeaderMap, Answer) {
+    async fn get(&self, url: &str) -> Answer {
         let tally = &self.target.tally;
-        let gate = (method == Method::GET, resource_type(url));
+        let gate = resource_type(url);
         loop {
             self.wait_for(&gate).await;
-            if let Ok(Some(response)) = timeout(TIMEOUT, self.exchange(method.clone(), url, body)).await {
+            if let Ok(Some(response)) = timeout(TIMEOUT, self.exchange(url)).await {
                 let answer = self.target.decoder.decode(&response);
                 if response.status().is_success() {
                     let decoding = self.target.decoding_time.mul_f64(answer.json_bytes as f64 / 1e6);
@@ -151,7 +101,7 @@ impl Client<'_> {
                     if decoding >= Duration::from_millis(1) {
                         sleep(decoding).await;
                     }
-                    return (response.into_parts().0.headers, answer);
+                    return answer;
                 }
                 if response.status() == StatusCode::TOO_MANY_REQUESTS {
                     let is_local = answer.error_code.as_deref() == Some("TooManyRequests");
@@ -165,27 +115,20 @@ impl Client<'_> {
         }
     }
 
-    async fn wait_for(&self, gate: &(bool, String)) {
+    async fn wait_for(&self, gate: &str) {
         let blocked = || self.blocked_until.lock().get(gate).copied().filter(|until| *until > Instant::now());
         while let Some(until) = blocked() {
             sleep_until(until).await;
         }
     }
 
-    async fn exchange(&self, method: Method, url: &str, body: Option<&Value>) -> Option<Response<Bytes>> {
-        let Target { endpoints, random, http, .. } = self.target;
-        let endpoint = &endpoints[random.lock().usize(..endpoints.len())];
-        let mut request = Request::builder()
-            .method(method)
-            .uri(format!("{endpoint}{url}"))
+    async fn exchange(&self, url: &str) -> Option<Response<Bytes>> {
+        let request = Request::get(url)
             .header(header::AUTHORIZATION, &self.authorization)
             .header(header::USER_AGENT, format!("{} azsdk-go", self.principal))
             .header(header::ACCEPT_ENCODING, "gzip");
-        if body.is_some() {
-            request = request.header(header::CONTENT_TYPE, "application/json");
-        }
-        let request = request.body(body.map(Value::to_string).unwrap_or_default().into()).expect("URLs are valid");
-        let (head, body) = http.request(request).await.ok()?.into_parts();
+        let request = request.body(Empty::new()).expect("URLs are valid");
+        let (head, body) = self.target.http.request(request).await.ok()?.into_parts();
         Some(Response::from_parts(head, body.collect().await.ok()?.to_bytes()))
     }
 }

@@ -1,19 +1,14 @@
-//! Counts the ARM calls that modelled clients make directly, through nginx and through armcache.
+//! Compares armcache with going direct, in hard cases that no real client in `benches/clients` covers.
 //!
 //! `cargo bench --bench savings` prints Markdown; add `-- --help` for the flags.
 
 mod answer;
 mod cell;
-mod churn;
 mod client;
 mod cluster;
 mod contender;
-mod controllers;
-mod ledger;
-mod nginx;
 mod report;
 mod sweep;
-mod terraform;
 mod workload;
 
 use std::{cmp::Reverse, collections::BTreeSet, process::ExitCode, thread, time::Duration};
@@ -28,7 +23,7 @@ const PAUSE_PER_NODE: Duration = Duration::from_millis(1);
 /// With `disableAPICallCache` callers need both cores, until the three lists that a full bucket allows have expired.
 const FIRST_LISTS: Duration = Duration::from_secs(15);
 
-/// Counts the ARM calls that modelled clients make directly, through nginx and through armcache.
+/// Counts the ARM calls that a modelled controller makes, directly and through armcache.
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --bench savings --")]
 struct Flags {
@@ -36,13 +31,10 @@ struct Flags {
     #[arg(long, value_delimiter = ',', default_values_t = Workload::value_variants().to_vec())]
     workloads: Vec<Workload>,
     /// The sizes of the cluster
-    #[arg(long, value_delimiter = ',', default_value = "60,1000,5000", value_parser = value_parser!(u64).range(30..=20_000))]
+    #[arg(long, value_delimiter = ',', default_value = "60,1000", value_parser = value_parser!(u64).range(30..=20_000))]
     nodes: Vec<u64>,
-    /// What to put between the clients and ARM
-    #[arg(long, value_delimiter = ',', default_values_t = Contender::value_variants().to_vec())]
-    contenders: Vec<Contender>,
     /// Stops a row that has run for this long
-    #[arg(long, default_value = "5m", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "75s", value_parser = humantime::parse_duration)]
     limit: Duration,
     /// Cargo passes this, except when it runs benchmarks as tests
     #[arg(long, hide = true)]
@@ -50,19 +42,21 @@ struct Flags {
 }
 
 impl Flags {
-    /// The two sweeps go first, onto an idle machine: through a cache they are races against one TTL. Then
-    /// the largest, since they run longest.
+    /// The uncached sweep goes first, onto an idle machine: through a cache it is a race against one TTL.
+    /// Then the largest, since they run longest.
     fn cells(&self) -> Vec<Cell> {
         let mut cells = BTreeSet::new();
         for &workload in &self.workloads {
             for &nodes in &self.nodes {
-                cells.extend(self.contenders.iter().map(|&contender| Cell { workload, nodes, contender }));
+                cells.extend([Contender::Direct, Contender::Armcache].map(|contender| Cell {
+                    workload,
+                    nodes,
+                    contender,
+                }));
             }
         }
         let mut cells = Vec::from_iter(cells);
-        cells.sort_by_key(|cell| {
-            (cell.workload != Workload::Sweep, cell.workload != Workload::UncachedSweep, Reverse(cell.nodes))
-        });
+        cells.sort_by_key(|cell| (cell.workload != Workload::UncachedSweep, Reverse(cell.nodes)));
         cells
     }
 }
@@ -77,10 +71,6 @@ fn main() -> ExitCode {
     if !flags.bench {
         eprintln!("savings: nothing is run without --bench, which `cargo bench` passes");
         return ExitCode::SUCCESS;
-    }
-    if let Err(missing) = flags.contenders.iter().try_for_each(|contender| contender.check()) {
-        eprintln!("error: {missing}");
-        return ExitCode::FAILURE;
     }
     rlimit::increase_nofile_limit(u64::MAX).expect("the limit on open files can be raised to its hard limit");
 
