@@ -1,5 +1,8 @@
 """Every job, in the order of the report."""
 
 from job import Job
+from jobs import ansible, az, prometheus, tofu
 
-JOBS: dict[str, Job] = {job.name: job for job in list[Job]()}
+_TOOLS = [*prometheus.JOBS, *az.JOBS, *tofu.JOBS, *ansible.JOBS]
+
+JOBS: dict[str, Job] = {job.name: job for job in _TOOLS}

@@ -11,12 +11,14 @@ from programs import CheckError, run, tool
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
-HOME = ROOT / "target" / "clients"
+HOME = (ROOT / "target" / "clients").resolve()
 
 PYTHON_SDK = ["azure-mgmt-compute==39.1.0", "azure-mgmt-network==33.2.0", "azure-core==1.41.0"]
 AZ_VERSION = "2.91.0"
 TOFU = ["opentofu=1.11.5", "terraform-provider-azurerm=4.74.0"]
+ANSIBLE = ["ansible==12.3.0"]
 DEBIAN_GOPATH = Path("/usr/share/gocode")
+PIP_INSTALL = ["install", "--no-compile", "--disable-pip-version-check"]
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,15 @@ def tofu() -> Path:
     return _once("tofu", TOFU, _conda)
 
 
+def ansible() -> Path:
+    """Returns the folder that holds `ansible-inventory`."""
+    return _once("ansible", ANSIBLE, _pip_with_azure_collection) / "bin"
+
+
+def prometheus() -> str:
+    return tool("prometheus", "install the Debian package prometheus")
+
+
 def go_program() -> Path:
     packages = "install the Debian packages golang-go and golang-github-azure-azure-sdk-for-go-dev"
     go = tool("go", packages)
@@ -75,7 +86,14 @@ def _once(name: str, packages: list[str], install: Callable[[Path, list[str]], N
 
 def _pip(folder: Path, packages: list[str]) -> None:
     run(sys.executable, "-m", "venv", "--clear", folder)
-    run(folder / "bin" / "pip", "install", "--no-compile", "--disable-pip-version-check", *packages)
+    run(folder / "bin" / "pip", *PIP_INSTALL, *packages)
+
+
+def _pip_with_azure_collection(folder: Path, packages: list[str]) -> None:
+    _pip(folder, packages)
+    collection = "lib/*/site-packages/ansible_collections/azure/azcollection"
+    [requirements] = folder.glob(f"{collection}/requirements.txt")
+    run(folder / "bin" / "pip", *PIP_INSTALL, "--requirement", requirements)
 
 
 def _conda(folder: Path, packages: list[str]) -> None:

@@ -6,6 +6,7 @@ import shutil
 from typing import Any
 
 import install
+import offline
 from install import HERE, Binaries
 from programs import CheckError, expect, run
 from rig import LOGIN_NAME, NODES, Rig, started
@@ -58,26 +59,13 @@ def go_sdk(binaries: Binaries) -> str:
 def az(binaries: Binaries) -> str:
     programs = install.az()
     with started(binaries) as rig:
-        env = rig.environment() | {
-            "AZURE_CORE_COLLECT_TELEMETRY": "false",
-            "AZURE_CORE_INSTANCE_DISCOVERY": "false",
-            "AZURE_CORE_SURVEY_MESSAGE": "false",
-            "AZURE_CORE_ERROR_RECOMMENDATION": "off",
-            "AZURE_EXTENSION_USE_DYNAMIC_INSTALL": "no",
-        }
-        env["PATH"] = f"{programs}:{env['PATH']}"
-        # Without this file, az looks online for a newer version. No setting stops that.
-        (rig.folder / ".azure").mkdir()
-        known = {"versions": {"core": {"local": install.AZ_VERSION}}}
-        (rig.folder / ".azure" / "versionCheck.json").write_text(json.dumps(known))
         # The second paste meets a cloud that is registered already.
-        env = rig.paste(rig.connect("az") * 2, env)
+        env = rig.paste(rig.connect("az") * 2, offline.az(rig))
 
         def call(*words: str) -> Any:
             return json.loads(run(programs / "az", *words, env=env, timeout=PATIENCE_SECONDS))
 
-        client, tenant = rig.arm["client_id"], rig.arm["tenant"]
-        call("login", "--service-principal", "-u", client, "-p", "fake", "--tenant", tenant)
+        call(*offline.az_login(rig))
         group = ["--resource-group", rig.arm["group"]]
         pool = [*group, "--name", "pool0"]
         for _ in range(2):
@@ -94,19 +82,7 @@ def az(binaries: Binaries) -> str:
 def tofu(binaries: Binaries) -> str:
     prefix = install.tofu()
     with started(binaries, same_name=True) as rig:
-        env = rig.environment() | {
-            "CHECKPOINT_DISABLE": "1",
-            "TF_INPUT": "0",
-            "TF_CLI_ARGS": "-no-color",
-            "ARM_USE_CLI": "false",
-            "ARM_USE_MSI": "false",
-            "ARM_USE_OIDC": "false",
-            "ARM_SUBSCRIPTION_ID": rig.arm["subscription"],
-            "ARM_TENANT_ID": rig.arm["tenant"],
-            "ARM_CLIENT_ID": rig.arm["client_id"],
-            "ARM_CLIENT_SECRET": "fake",
-        }
-        env = rig.paste(rig.connect("terraform"), env)
+        env = rig.paste(rig.connect("terraform"), offline.tofu(rig))
         shutil.copy(HERE / "tofu" / "main.tf", rig.folder)
 
         def call(*words: str) -> str:
