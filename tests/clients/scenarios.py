@@ -45,7 +45,7 @@ def go_sdk(binaries: Binaries) -> str:
     """The SDK reads the environment file that the Kubernetes controllers are given."""
     program = install.go_program()
     with started(binaries) as rig:
-        sheet = rig.connect("cloud-provider-azure")
+        sheet = rig.connect("cluster-autoscaler", "--own-endpoint")
         printed = dict(re.findall(r"^## (\w+):.*\n((?:.+\n)+)", sheet, re.MULTILINE))
         env = rig.paste(KUBECTL + printed["sh"], rig.environment() | _identity(rig))
         mount = re.findall(r"mountPath: (.+)", printed["yaml"])[0]
