@@ -8,7 +8,7 @@ use super::{error::ArmError, path::ArmPath};
 const EARLY_REFUSALS: &[&str] =
     &["InvalidSubscriptionId", "MissingApiVersionParameter", "MissingSubscription", "SubscriptionNotFound"];
 
-/// Whether ARM serves `path` to anyone. No resource and no operation is there.
+/// Whether ARM serves `path` without a token. Such a path names no resource and no operation.
 pub(crate) fn is_anonymous(path: &ArmPath) -> bool {
     path.is_clean() && path.segments().next() == Some("metadata")
 }

@@ -1,4 +1,4 @@
-//! Fixed-size names for text that callers choose.
+//! Hashes that stand in for URLs, ids and other text of any length that callers choose.
 
 use std::fmt;
 

@@ -1,6 +1,6 @@
 //! What the cache needs to know about a 200 body, read once when it is stored.
 
-use std::{borrow::Cow, ops::Range};
+use std::{borrow::Cow, collections::BTreeMap, ops::Range};
 
 use ahash::AHashMap;
 use http::HeaderValue;
@@ -12,7 +12,7 @@ use super::{
     digest::Digest,
     page::Envelope,
     route::Route,
-    types::{Class, SCALE_SET_VM},
+    types::{Class, SCALE_SET_VM, STATES, SameBodyIn, TypeId},
 };
 
 #[derive(Debug, Default)]
@@ -21,7 +21,7 @@ pub(crate) struct Document {
     pub(crate) members: AHashMap<Digest, Member>,
     /// The VMs or scale sets that the body shows.
     pub(crate) seen: Vec<SeenResource>,
-    /// Whether every member of a list could be told apart, so that absence means something.
+    /// Whether each member of a list has an id of its own. If not, a resource that seems absent may be there.
     pub(crate) has_distinct_members: bool,
     pub(crate) is_transitional: bool,
     pub(crate) etag: Option<HeaderValue>,
@@ -47,26 +47,25 @@ struct Resource<'a> {
     id: Option<Cow<'a, str>>,
     name: Option<IgnoredAny>,
     etag: Option<String>,
-    #[serde(borrow, default)]
-    properties: Properties<'a>,
+    #[serde(default)]
+    properties: Properties,
     #[serde(default)]
     resources: Vec<Extension>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Properties<'a> {
+struct Properties {
     provisioning_state: Option<String>,
     os_profile: Option<OsProfile>,
     network_profile: Option<NetworkProfile>,
+}
+
+/// A resource, read again for the children in it.
+#[derive(Deserialize)]
+struct Parent<'a> {
     #[serde(borrow)]
-    subnets: Option<Vec<&'a RawValue>>,
-    #[serde(borrow)]
-    routes: Option<Vec<&'a RawValue>>,
-    #[serde(borrow)]
-    security_rules: Option<Vec<&'a RawValue>>,
-    #[serde(borrow)]
-    backend_address_pools: Option<Vec<&'a RawValue>>,
+    properties: BTreeMap<&'a str, &'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -95,22 +94,26 @@ impl Document {
         if text.strip_prefix(openers)?.trim_ascii_start().starts_with(['}', ']']) {
             return None;
         }
-        let mut reader = Reader { route, body, document: Self::default() };
+        let kind = route.kind?;
+        let children = TypeId::all().filter(|child| child.same_body_in == SameBodyIn::ListAndParent);
+        let child_fields = children.filter(|child| child.parent() == Some(kind));
+        let child_fields = child_fields.filter_map(|child| child.embedded_at?.strip_prefix("/properties/")).collect();
+        let mut reader = Reader { route, body, child_fields, document: Self::default() };
         if route.is_list {
             let list: Envelope<Vec<&RawValue>> = serde_json::from_str(text).ok()?;
             if list.has_link() {
                 return None;
             }
-            if route.kind?.class != Class::Catalog {
+            if kind.class != Class::Catalog {
                 reader.read_list(&list.value);
             }
         } else if let Some(resource) = Resource::parse(text) {
             reader.document.etag = resource.etag();
-            reader.read_contents(&resource, resource.id.as_deref().map(Digest::of_id));
+            reader.read_contents(text, &resource, resource.id.as_deref().map(Digest::of_id));
         } else {
             serde_json::from_str::<IgnoredAny>(text).ok()?;
         }
-        Some(Self { is_transitional: is_transitional(body), ..reader.document })
+        Some(Self { is_transitional: is_transitional(kind, body), ..reader.document })
     }
 
     pub(crate) fn weight(&self) -> usize {
@@ -121,6 +124,8 @@ impl Document {
 struct Reader<'a> {
     route: &'a Route,
     body: &'a [u8],
+    /// The properties that hold children which may answer their own GETs.
+    child_fields: Vec<&'static str>,
     document: Document,
 }
 
@@ -137,18 +142,18 @@ impl Reader<'_> {
         self.document.has_distinct_members = items.len() == members.len();
         for item in &items {
             self.index(item);
-            self.read_contents(&item.resource, Some(item.digest));
+            self.read_contents(item.json, &item.resource, Some(item.digest));
         }
     }
 
-    fn read_contents(&mut self, resource: &Resource, digest: Option<Digest>) {
+    fn read_contents(&mut self, json: &str, resource: &Resource, digest: Option<Digest>) {
         if self.route.kind.is_some_and(|kind| kind.gets_tombstones) {
             self.document.seen.extend(digest.and_then(|digest| resource.seen(digest)));
         }
-        let Properties { subnets, routes, security_rules, backend_address_pools, .. } = &resource.properties;
-        // An NSG's or route table's `subnets` are bare ids, which `distinct` drops.
-        let children = [subnets, routes, security_rules, backend_address_pools].into_iter().flatten().flatten();
-        for child in distinct(children.copied()) {
+        let parent = self.child_fields.first().and_then(|_| serde_json::from_str::<Parent>(json).ok());
+        let arrays = self.child_fields.iter().filter_map(|field| parent.as_ref()?.properties.get(field).copied());
+        let children = arrays.flat_map(|array| serde_json::from_str::<Vec<&RawValue>>(array.get()).unwrap_or_default());
+        for child in distinct(children) {
             self.index(&child);
         }
     }
@@ -161,7 +166,7 @@ impl Reader<'_> {
     }
 }
 
-/// The resources that have a name and an id of their own. Nothing is derived from the others.
+/// The resources that have a name, and an id that no other has. Only these can answer a GET.
 fn distinct<'a>(resources: impl Iterator<Item = &'a RawValue>) -> Vec<Item<'a>> {
     let item = |json: &'a str| {
         let resource = Resource::parse(json)?;
@@ -221,15 +226,8 @@ pub(crate) fn range_in(body: &[u8], part: &str) -> Range<usize> {
 /// Whether anything in the body, at any depth, is on its way to another state.
 ///
 /// A search, not a parse: a tag that looks like a state only shortens a TTL.
-fn is_transitional(body: &[u8]) -> bool {
-    const SETTLED: &[&str] = &["succeeded", "failed", "canceled", "cancelled"];
-    const STATES: &[(&str, &[&str])] = &[
-        ("\"provisioningState\"", SETTLED),
-        ("\"registrationState\"", &["registered", "notregistered", "unregistered"]),
-        ("\"ProvisioningState/", SETTLED),
-        ("\"PowerState/", &["running", "stopped", "deallocated"]),
-    ];
-    STATES.iter().any(|(marker, settled)| {
+fn is_transitional(kind: TypeId, body: &[u8]) -> bool {
+    STATES.iter().chain(kind.lineage().flat_map(|kind| kind.states)).any(|(marker, settled)| {
         memmem::find_iter(body, marker).any(|at| {
             let rest = body[at + marker.len()..].iter().skip_while(|byte| b": \t\r\n\"".contains(byte));
             let state = rest.take_while(|byte| byte.is_ascii_alphabetic()).map(u8::to_ascii_lowercase);

@@ -6,7 +6,7 @@ use http::Method;
 use super::{
     path::ArmPath,
     stamp::Stamp,
-    types::{Class, TypeId},
+    types::{Class, FAR_REACHING_SEGMENTS, READING_ACTIONS, TypeId},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,26 +23,6 @@ pub(crate) enum Effect {
     Everything,
 }
 
-/// POSTs that only read, beside those that start with `list`.
-const READING_ACTIONS: &[&str] = &[
-    "backendhealth",
-    "checknameavailability",
-    "effectivenetworksecuritygroups",
-    "effectiveroutetable",
-    "exporttemplate",
-    "getbackendhealthondemand",
-    "health",
-    "queryinboundnatruleportmapping",
-    "retrievebootdiagnosticsdata",
-    "validate",
-    "validatemoveresources",
-    "whatif",
-];
-
-/// Types and actions whose other end may be in another subscription.
-const FAR_REACHING: &[&str] =
-    &["moveresources", "privateendpointconnections", "privateendpoints", "virtualnetworkpeerings"];
-
 const TAGS_SUFFIX: &str = "/providers/microsoft.resources/tags/default";
 
 impl Effect {
@@ -56,7 +36,9 @@ impl Effect {
         if let Some(tagged) = path.as_str().strip_suffix(TAGS_SUFFIX) {
             return Self::on(&ArmPath::parse(tagged));
         }
-        if path.segments().step_by(2).any(|segment| FAR_REACHING.contains(&segment)) {
+        if path.types().any(|kind| kind.is_far_reaching)
+            || path.segments().step_by(2).any(|segment| is_among(segment, FAR_REACHING_SEGMENTS))
+        {
             return Self::Everything;
         }
         Self::on(path)
@@ -70,7 +52,7 @@ impl Effect {
         // How ARM folds the case of other letters is not documented.
         let provided = path.provided().filter(|_| path.group().is_some() && path.as_str().is_ascii());
         let resource = provided.filter(|provided| provided.segments.len() >= 2).and_then(|provided| {
-            let kind = provided.type_at(1).filter(|kind| kind.class != Class::Catalog)?;
+            let kind = provided.type_at(1).filter(|kind| !kind.is_read_only)?;
             let id = path.prefix(provided.offset + 2).into();
             Some(Self::Resource { id, subscription: subscription.into(), kind })
         });
@@ -121,7 +103,7 @@ impl Effect {
         BASE64_URL_SAFE_NO_PAD.encode(self.target())
     }
 
-    /// A damaged tag stands for everything.
+    /// What a damaged tag stood for is unknown, so its effect is everything.
     pub(crate) fn from_tag(tag: &str) -> Self {
         match str::from_utf8(&BASE64_URL_SAFE_NO_PAD.decode(tag).unwrap_or_default()) {
             Ok("none") => Self::Nothing,
@@ -147,8 +129,14 @@ pub(crate) fn stamps_under(path: &ArmPath) -> Vec<Stamp> {
 fn only_reads(path: &ArmPath) -> bool {
     let names_an_action = path.segments().count() % 2 == 1;
     let action = path.segments().next_back().unwrap_or_default();
-    path.as_str().starts_with("/providers/microsoft.resourcegraph/")
-        || names_an_action && (action.starts_with("list") || READING_ACTIONS.contains(&action))
+    let is_reading = action.starts_with("list")
+        || is_among(action, READING_ACTIONS)
+        || path.types().any(|kind| is_among(action, kind.reading_actions));
+    path.as_str().starts_with("/providers/microsoft.resourcegraph/") || names_an_action && is_reading
+}
+
+fn is_among(segment: &str, names: &[&str]) -> bool {
+    names.iter().any(|name| name.eq_ignore_ascii_case(segment))
 }
 
 #[cfg(test)]

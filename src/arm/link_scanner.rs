@@ -55,7 +55,7 @@ impl<F: Fn(&str) -> Option<String>> LinkScanner<F> {
         (start != json).then(|| [&start[..], &end].concat().into())
     }
 
-    /// What can be sent on once `chunk` has arrived.
+    /// Takes the next chunk and returns the rewritten bytes, less an unfinished link.
     pub(crate) fn feed(&mut self, chunk: Bytes) -> Bytes {
         let mut output = Vec::new();
         let (mut copied, mut at) = (0, 0);
@@ -99,7 +99,7 @@ impl<F: Fn(&str) -> Option<String>> LinkScanner<F> {
         output.into()
     }
 
-    /// Gives up what is held back, rewritten if it is a whole link.
+    /// Returns the bytes that `feed` held back, rewritten if they are a whole link.
     pub(crate) fn finish(&mut self) -> Vec<u8> {
         let held = std::mem::take(&mut self.link);
         let rewritten = serde_json::from_slice(&held).ok().and_then(|link: String| (self.rewrite)(&link));

@@ -8,7 +8,7 @@ use super::{effect::Effect, path::ArmPath};
 /// The query parameter that carries a write's effect on its poll links.
 const TAG: &str = "armcache-target=";
 
-/// Statuses known to mean "not over". Taking any other for the end only invalidates too much.
+/// The statuses of a running operation. An unknown one counts as the end, which at worst invalidates too much.
 const RUNNING: &[&str] = &[
     "Accepted",
     "Creating",
@@ -61,7 +61,7 @@ impl Progress {
     }
 }
 
-/// Whether a GET of `path` asks after an operation: `operations/{id}`, `operationResults/{id}` and the like.
+/// Whether a GET of `path` polls an operation: `operations/{id}`, `operationResults/{id}` and the like.
 pub(crate) fn is_poll(path: &ArmPath) -> bool {
     let segments: Vec<_> = path.segments().collect();
     segments.chunks_exact(2).any(|pair| pair[0].contains("operation"))

@@ -82,6 +82,12 @@ impl ArmPath {
         (!segments.is_empty()).then_some(Provided { namespace, segments, offset })
     }
 
+    /// The table's rows for all that this path names or sits under.
+    pub(crate) fn types(&self) -> impl Iterator<Item = TypeId> {
+        let provided = self.provided();
+        (1..self.ends.len()).step_by(2).filter_map(move |count| provided.as_ref()?.type_at(count))
+    }
+
     /// The table's row for what this path names or lists.
     pub(crate) fn resource_type(&self) -> Option<TypeId> {
         if let Some(provided) = self.provided() {

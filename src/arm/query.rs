@@ -14,7 +14,7 @@ impl<'a> Query<'a> {
         Self { pairs }
     }
 
-    /// One spelling for all that mean the same.
+    /// The same text for all queries that differ only in order and escaping.
     pub(crate) fn canonical(&self) -> String {
         form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.pairs).finish()
     }

@@ -43,7 +43,7 @@ pub(crate) enum Action {
     Read(Read),
     /// Any other request that changes nothing.
     Forward,
-    /// Asks after an operation, which has this effect when it ends.
+    /// Polls an operation, which has this effect when it ends.
     Poll(Effect),
     Write(Effect),
 }
@@ -74,7 +74,7 @@ pub(crate) struct TrackedResource {
     pub(crate) id: Digest,
 }
 
-/// A member's list: the start of the member's path, and one more of its segments.
+/// How to make a list's path from its member's: keep the first `parent_segments`, and the one at `type_segment`.
 #[derive(Clone, Copy, Debug)]
 struct ListPath {
     parent_segments: usize,

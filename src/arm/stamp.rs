@@ -24,7 +24,7 @@ impl Stamp {
         Self::of(&["subscription", subscription])
     }
 
-    /// Only a purge moves it. `None` stands for the lists that span all groups.
+    /// A resource group's entries, or with `None` the subscription-wide lists. Only a purge moves it.
     pub(crate) fn group(subscription: &str, group: Option<&str>) -> Self {
         Self::of(&["group", subscription, group.unwrap_or_default()])
     }

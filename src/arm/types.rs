@@ -1,6 +1,19 @@
-//! The table of resource types. It is an allow-list: anything else is forwarded uncached.
+//! Resource types: what a row of the [`table`] says, and how to find one.
+
+mod table;
 
 use std::fmt;
+
+use self::table::TABLE;
+pub(crate) use self::table::{
+    FAR_REACHING_SEGMENTS, METADATA, PROVIDERS, READING_ACTIONS, SCALE_SET, SCALE_SET_VM, STATES, VM,
+};
+use super::quota::policy::Policy;
+
+type Names = &'static [&'static str];
+
+/// The text that comes before a state in a body, and the states that are settled.
+pub(crate) type State = (&'static str, Names);
 
 /// Sets a type's default TTL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,116 +42,24 @@ pub(crate) struct ResourceType {
     pub(crate) same_body_in: SameBodyIn,
     /// One object with no name of its own, where a list would stand.
     pub(crate) is_view: bool,
+    /// Nobody can write it.
+    pub(crate) is_read_only: bool,
+    /// The JSON pointer of the array that holds it in its parent's body.
+    pub(crate) embedded_at: Option<&'static str>,
     pub(crate) gets_tombstones: bool,
-    /// Types that a write to (or under) this one changes too, anywhere in the subscription.
-    pub(crate) also_changes: &'static [&'static str],
-    /// Types whose changes show in this one, beside its own top-level type.
-    pub(crate) also_follows: &'static [&'static str],
+    /// A write to (or under) it can change resources in other subscriptions.
+    pub(crate) is_far_reaching: bool,
+    /// Top-level types that a write to (or under) this top-level type changes too, anywhere in the subscription.
+    pub(crate) also_changes: Names,
+    /// Top-level types whose changes show in this one, beside its own.
+    pub(crate) also_follows: Names,
+    /// Its POST actions that only read, beside the [`READING_ACTIONS`] of every type.
+    pub(crate) reading_actions: Names,
+    /// The states in its body and under it, beside the [`STATES`] of every type.
+    pub(crate) states: &'static [State],
+    /// The provider's quota for a GET, and for a list. `None` where no rates are published.
+    policies: [Option<Policy>; 2],
 }
-
-const fn row(name: &'static str, class: Class) -> ResourceType {
-    ResourceType {
-        name,
-        class,
-        same_body_in: SameBodyIn::None,
-        is_view: false,
-        gets_tombstones: false,
-        also_changes: &[],
-        also_follows: &[],
-    }
-}
-
-impl ResourceType {
-    const fn same_body_in(self, same_body_in: SameBodyIn) -> Self {
-        Self { same_body_in, ..self }
-    }
-    const fn view(self) -> Self {
-        Self { is_view: true, ..self }
-    }
-    const fn tombstones(self) -> Self {
-        Self { gets_tombstones: true, ..self }
-    }
-    const fn changes(self, also_changes: &'static [&'static str]) -> Self {
-        Self { also_changes, ..self }
-    }
-    const fn follows(self, also_follows: &'static [&'static str]) -> Self {
-        Self { also_follows, ..self }
-    }
-}
-
-pub(crate) const VM: &str = "Microsoft.Compute/virtualMachines";
-pub(crate) const SCALE_SET: &str = "Microsoft.Compute/virtualMachineScaleSets";
-pub(crate) const SCALE_SET_VM: &str = "Microsoft.Compute/virtualMachineScaleSets/virtualMachines";
-pub(crate) const PROVIDERS: &str = "Microsoft.Resources/providers";
-pub(crate) const METADATA: &str = "metadata/endpoints";
-const DISK: &str = "Microsoft.Compute/disks";
-const AVAILABILITY_SET: &str = "Microsoft.Compute/availabilitySets";
-const NIC: &str = "Microsoft.Network/networkInterfaces";
-const BALANCER: &str = "Microsoft.Network/loadBalancers";
-const PUBLIC_IP: &str = "Microsoft.Network/publicIPAddresses";
-const IP_PREFIX: &str = "Microsoft.Network/publicIPPrefixes";
-const VNET: &str = "Microsoft.Network/virtualNetworks";
-const NSG: &str = "Microsoft.Network/networkSecurityGroups";
-const ROUTE_TABLE: &str = "Microsoft.Network/routeTables";
-const NAT_GATEWAY: &str = "Microsoft.Network/natGateways";
-const LINK_SERVICE: &str = "Microsoft.Network/privateLinkServices";
-const PRIVATE_ENDPOINT: &str = "Microsoft.Network/privateEndpoints";
-
-#[rustfmt::skip]
-static TABLE: &[ResourceType] = {
-    use {Class::*, SameBodyIn::{List, ListAndParent, ScaleSetList}};
-    const ADDRESSES: &[&str] = &[NIC, PUBLIC_IP];
-    &[
-        row(VM, Compute).tombstones().changes(&[DISK, AVAILABILITY_SET, SCALE_SET, NIC, PUBLIC_IP, BALANCER, VNET, NSG]),
-        row("Microsoft.Compute/virtualMachines/instanceView", Compute).view(),
-        row("Microsoft.Compute/virtualMachines/extensions", Compute),
-        row(SCALE_SET, Compute).tombstones().changes(&[DISK, VM, NIC, PUBLIC_IP, IP_PREFIX, BALANCER, VNET, NSG]),
-        row("Microsoft.Compute/virtualMachineScaleSets/instanceView", Compute).view(),
-        row("Microsoft.Compute/virtualMachineScaleSets/extensions", Compute),
-        row("Microsoft.Compute/virtualMachineScaleSets/skus", Compute),
-        row("Microsoft.Compute/virtualMachineScaleSets/networkInterfaces", Compute).follows(ADDRESSES),
-        row("Microsoft.Compute/virtualMachineScaleSets/publicIPAddresses", Compute).follows(ADDRESSES),
-        row(SCALE_SET_VM, Compute).same_body_in(List).tombstones(),
-        row("Microsoft.Compute/virtualMachineScaleSets/virtualMachines/instanceView", Compute).view(),
-        row("Microsoft.Compute/virtualMachineScaleSets/virtualMachines/extensions", Compute),
-        row("Microsoft.Compute/virtualMachineScaleSets/virtualMachines/networkInterfaces", Compute).same_body_in(ScaleSetList).follows(ADDRESSES),
-        row("Microsoft.Compute/virtualMachineScaleSets/virtualMachines/networkInterfaces/ipConfigurations", Compute).follows(ADDRESSES),
-        row("Microsoft.Compute/virtualMachineScaleSets/virtualMachines/networkInterfaces/ipConfigurations/publicIPAddresses", Compute).follows(ADDRESSES),
-        row(DISK, Compute).same_body_in(List).changes(&[VM, SCALE_SET]),
-        row("Microsoft.Compute/snapshots", Compute),
-        row(AVAILABILITY_SET, Compute).same_body_in(List).changes(&[VM]),
-
-        row(NIC, Network).same_body_in(List).changes(&[NIC, BALANCER, PUBLIC_IP, VNET, NSG]),
-        row("Microsoft.Network/networkInterfaces/ipConfigurations", Network),
-        row(BALANCER, Network).same_body_in(List).changes(&[BALANCER, PUBLIC_IP, IP_PREFIX, NIC, VNET, LINK_SERVICE]),
-        row("Microsoft.Network/loadBalancers/backendAddressPools", Network).same_body_in(ListAndParent),
-        row("Microsoft.Network/loadBalancers/frontendIPConfigurations", Network),
-        row("Microsoft.Network/loadBalancers/inboundNatRules", Network),
-        row("Microsoft.Network/loadBalancers/loadBalancingRules", Network),
-        row("Microsoft.Network/loadBalancers/outboundRules", Network),
-        row("Microsoft.Network/loadBalancers/probes", Network),
-        row(PUBLIC_IP, Network).same_body_in(List).changes(&[IP_PREFIX]),
-        row(IP_PREFIX, Network),
-        row(VNET, Network).same_body_in(List).changes(&[VNET, NSG, ROUTE_TABLE, NAT_GATEWAY]),
-        row("Microsoft.Network/virtualNetworks/subnets", Network).same_body_in(ListAndParent),
-        row("Microsoft.Network/virtualNetworks/virtualNetworkPeerings", Network).same_body_in(List),
-        row(NSG, Network).same_body_in(List),
-        row("Microsoft.Network/networkSecurityGroups/securityRules", Network).same_body_in(ListAndParent),
-        row("Microsoft.Network/networkSecurityGroups/defaultSecurityRules", Network),
-        row(ROUTE_TABLE, Network).same_body_in(List),
-        row("Microsoft.Network/routeTables/routes", Network).same_body_in(ListAndParent),
-        row(NAT_GATEWAY, Network).same_body_in(List).changes(&[PUBLIC_IP, IP_PREFIX]),
-        row(LINK_SERVICE, Network).same_body_in(List).changes(&[BALANCER, VNET, PRIVATE_ENDPOINT, NIC]),
-        row("Microsoft.Network/privateLinkServices/privateEndpointConnections", Network),
-        row(PRIVATE_ENDPOINT, Network).same_body_in(List).changes(&[LINK_SERVICE, VNET, NIC]),
-        row("Microsoft.Network/privateEndpoints/privateDnsZoneGroups", Network),
-
-        row("Microsoft.Compute/skus", Catalog),
-        row("Microsoft.Compute/locations/vmSizes", Catalog),
-        row(PROVIDERS, Catalog),
-        row(METADATA, Catalog).view(),
-    ]
-};
 
 /// A row of the table.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -158,9 +79,19 @@ impl TypeId {
         self.0.into()
     }
 
+    pub(crate) fn parent(self) -> Option<Self> {
+        Self::named(self.name.rsplit_once('/')?.0)
+    }
+
     /// This type, then each type that it sits under.
     pub(crate) fn lineage(self) -> impl Iterator<Item = Self> {
-        std::iter::successors(Some(self), |id| Self::named(id.name.rsplit_once('/')?.0))
+        std::iter::successors(Some(self), |id| id.parent())
+    }
+
+    /// The provider's quota that a read of this type draws on.
+    #[allow(dead_code, reason = "`Policy::of` is yet to ask the table")]
+    pub(crate) fn policy(self, is_list: bool) -> Option<Policy> {
+        self.policies[usize::from(is_list)]
     }
 }
 
@@ -177,3 +108,6 @@ impl fmt::Debug for TypeId {
         f.write_str(self.name)
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -43,10 +43,15 @@ proptest! {
     }
 
     #[test]
-    fn body_only_ever_widens_an_effect(path in table_path(), body in wild_body()) {
-        let narrow = Effect::of_write(&Method::PUT, &ArmPath::parse(&path));
+    fn network_write_reaches_everything_just_if_its_body_names_another_subscription(
+        subscription in "s|S|s1|other",
+        slash in select(vec!["/", "\\/"]),
+        before in "[a-z{}:, ]{0,9}",
+    ) {
+        let path = ArmPath::parse("/subscriptions/s/resourceGroups/g/providers/Microsoft.Network/loadBalancers/a");
+        let narrow = Effect::of_write(&Method::PUT, &path);
         let mut effect = narrow.clone();
-        effect.widen_by_body(&body);
-        prop_assert!(effect == narrow || effect == Effect::Everything);
+        effect.widen_by_body(format!("{before}\"/Subscriptions/{subscription}/resourceGroups/g\"").replace('/', slash).as_bytes());
+        prop_assert_eq!(effect, if subscription.eq_ignore_ascii_case("s") { narrow } else { Effect::Everything });
     }
 }
