@@ -3,7 +3,7 @@
 //! The proxy runs on one thread, before a transport that replays the simulator's pages at once.
 //! `cargo bench --bench fill -- SKUs` runs only the lists whose names hold that text.
 
-#[path = "../src/allocator.rs"]
+#[path = "../src/bin/armcache/allocator.rs"]
 mod allocator;
 
 use std::{

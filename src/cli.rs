@@ -18,7 +18,10 @@ use tokio::runtime;
 use tower::BoxError;
 
 use self::settings::Settings;
-use crate::{Server, offload};
+use crate::Server;
+
+/// For large bodies and DNS. Each holds about a megabyte.
+const BLOCKING_THREADS: usize = 8;
 
 /// A caching proxy for Azure Resource Manager.
 #[derive(Parser)]
@@ -57,11 +60,10 @@ pub fn main() -> ExitCode {
 
 fn run(command: Command) -> Result<(), BoxError> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    offload::start_workers(cores)?;
     // On one core, work stealing is all cost.
     let mut builder =
         if cores == 1 { runtime::Builder::new_current_thread() } else { runtime::Builder::new_multi_thread() };
-    let runtime = builder.enable_all().build()?;
+    let runtime = builder.max_blocking_threads(BLOCKING_THREADS).enable_all().build()?;
     let result = runtime.block_on(async {
         match command {
             Command::Serve(settings) => serve::run(&settings.load()?).await,

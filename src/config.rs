@@ -4,6 +4,8 @@ mod inventory;
 mod load;
 mod quota;
 mod secret;
+mod start_error;
+pub(crate) mod text_file;
 mod ttl;
 mod validate;
 
@@ -12,14 +14,16 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
+use crate::{Cloud, Origin};
+
 pub use self::{
     inventory::*,
     load::Override,
     quota::*,
     secret::Secret,
+    start_error::StartError,
     ttl::{Rule, TtlConfig, TypeName},
 };
-use crate::{Cloud, Origin, StartError};
 
 const REPLICAS_IF_SHARED: u32 = 3;
 
@@ -156,6 +160,8 @@ pub struct CacheConfig {
     /// How long past its TTL such an entry may be served.
     #[serde(with = "humantime_serde")]
     pub max_stale: Duration,
+    /// Fetches a list in place of a run of its members.
+    pub prefetch: bool,
 }
 
 impl Default for CacheConfig {
@@ -165,6 +171,7 @@ impl Default for CacheConfig {
             max_entry_size: ByteSize::mib(128),
             stale_on_error: Vec::new(),
             max_stale: Duration::from_hours(24),
+            prefetch: true,
         }
     }
 }

@@ -21,28 +21,35 @@ mod tags;
 use std::{sync::Arc, time::Duration};
 
 use axum::{Router, response::IntoResponse};
+use futures_util::future::Either;
 use http::Request;
 use tokio::time::timeout_at;
-use tower::ServiceExt;
+use tower::{Layer, Service, ServiceExt, layer::layer_fn};
 
 use self::{
     indexes::Indexes, instances::Unowned, options::Options, problem::Problem, reader::Reader, refresh::Refreshes,
     skus::Refusals,
 };
 use crate::{
-    Config, Origin, StartError, body,
-    call::{Answer, Call, Reply},
-    eventual::Eventual,
-    failure::Failure,
-    layer::{Middleware, Stack},
+    Config, Origin, StartError,
+    message::{Answer, Call, Failure, Inner, Outcome, Reply, body, forward_to_inner},
     metrics::Metrics,
-    outcome::Outcome,
-    store::tombstones::Tombstones,
+    tombstones::Tombstones,
 };
 
 const ROOT: &str = "/_armcache";
 
-pub(crate) struct Inventory {
+/// The layer that answers under [`ROOT`], by reading through the layers below it.
+#[derive(Clone)]
+pub(crate) struct Inventory<S> {
+    api: Arc<Api>,
+    inner: S,
+}
+
+/// The layers below, as the routes hold them.
+type Below = tower::util::BoxCloneSyncService<Call, Reply, Failure>;
+
+struct Api {
     router: Router,
     defaults: Options,
     upstream: Origin,
@@ -58,13 +65,18 @@ fn defaults(config: &Config) -> Result<Options, StartError> {
     Options::configured(&config.inventory).map_err(|cause| StartError::new("inventory", cause))
 }
 
-impl Inventory {
-    pub(crate) fn check(config: &Config) -> Result<(), StartError> {
-        defaults(config).map(drop)
-    }
+/// Fails where [`Inventory::layer`] would.
+pub(crate) fn check(config: &Config) -> Result<(), StartError> {
+    defaults(config).map(drop)
+}
 
-    pub(crate) fn new(config: &Config, tombstones: Arc<Tombstones>, metrics: &Metrics) -> Result<Self, StartError> {
-        Ok(Self {
+impl<S> Inventory<S> {
+    pub(crate) fn layer(
+        config: &Config,
+        tombstones: Arc<Tombstones>,
+        metrics: &Metrics,
+    ) -> Result<impl Layer<S, Service = Self> + use<S>, StartError> {
+        let api = Arc::new(Api {
             router: routes::router(),
             defaults: defaults(config)?,
             upstream: config.upstream_origin(),
@@ -74,10 +86,25 @@ impl Inventory {
             refreshes: Refreshes::new(&config.ttl, metrics),
             unowned: Unowned::new(),
             sku_refusals: Refusals::new(),
-        })
+        });
+        Ok(layer_fn(move |inner| Self { api: api.clone(), inner }))
     }
+}
 
-    async fn serve(self: Arc<Self>, call: Call, next: Stack) -> Result<Reply, Failure> {
+impl<S: Inner> Service<Call> for Inventory<S> {
+    forward_to_inner!(Reply, Either<S::Future, Answer>);
+
+    fn call(&mut self, call: Call) -> Self::Future {
+        let is_ours = call.route.path.prefix(1) == ROOT;
+        match is_ours {
+            true => Either::Right(Box::pin(self.api.clone().serve(call, Below::new(self.inner.clone())))),
+            false => Either::Left(self.inner.call(call)),
+        }
+    }
+}
+
+impl Api {
+    async fn serve(self: Arc<Self>, call: Call, next: Below) -> Result<Reply, Failure> {
         let deadline = call.arrived + self.read_timeout;
         let response = match self.request(call, next) {
             Ok(request) => {
@@ -91,7 +118,7 @@ impl Inventory {
     }
 
     /// The router sees the path in lower case, since it cannot ignore case itself.
-    fn request(self: &Arc<Self>, call: Call, next: Stack) -> Result<Request<axum::body::Body>, Problem> {
+    fn request(self: &Arc<Self>, call: Call, next: Below) -> Result<Request<axum::body::Body>, Problem> {
         let unclean = || Problem::bad_request("the path has an empty segment, or a character that no name can hold");
         if !call.route.path.is_clean() {
             return Err(unclean());
@@ -103,17 +130,5 @@ impl Inventory {
             .extension(Arc::new(Reader::new(self.clone(), call, next)))
             .body(axum::body::Body::empty())
             .map_err(|_| unclean())
-    }
-}
-
-impl Middleware for Inventory {
-    #[inline]
-    fn handle(self: &Arc<Self>, call: Call, next: &Stack) -> Answer {
-        match call.route.path.as_str().strip_prefix(ROOT) {
-            Some(rest) if rest.is_empty() || rest.starts_with('/') => {
-                Eventual::later(self.clone().serve(call, next.clone()))
-            }
-            _ => next.run(call),
-        }
     }
 }

@@ -1,36 +1,37 @@
 //! A caching proxy for Azure Resource Manager (ARM) that keeps read-your-writes.
 //!
-//! Imports run one way: `server` → `proxy` → `layer` → `store` → `arm`.
+//! `proxy.rs` shows the way of a request. A module imports only from those declared before it.
 
 mod arm;
-mod body;
-mod budget;
-mod call;
-pub mod cli;
+
+mod task;
+
 pub mod config;
-mod eventual;
-mod failure;
+
+mod message;
+
+mod metrics;
+
+mod store;
+
+mod quota;
+mod tombstones;
+mod upstream;
+
 mod inventory;
 mod layer;
-mod metrics;
-mod offload;
-mod outcome;
+
 mod proxy;
+
 mod server;
-mod start_error;
-mod store;
-mod text_file;
-mod tls;
-mod token;
-mod upstream;
-mod wire;
+
+pub mod cli;
 
 pub use self::{
     arm::{client::ClientFamily, cloud::Cloud, origin::Origin},
-    body::Body,
-    config::Config,
-    proxy::{Proxy, ResponseFuture},
+    config::{Config, StartError},
+    message::Body,
+    proxy::Proxy,
     server::Server,
-    start_error::StartError,
     upstream::Transport,
 };

@@ -8,7 +8,7 @@ use prometheus::{
 };
 use strum::{EnumCount, IntoStaticStr, VariantArray};
 
-use crate::{ClientFamily, arm::types::TypeId, outcome::Outcome};
+use crate::{ClientFamily, arm::types::TypeId, message::Outcome};
 
 const SECONDS: &[f64] = &[0.0001, 0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 20.0, 60.0];
 

@@ -2,43 +2,37 @@
 
 use std::{
     convert::Infallible,
-    pin::Pin,
     sync::{Arc, Weak},
     task::{Context, Poll},
     time::Duration,
 };
 
 use bytes::Bytes;
-use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use http::{HeaderValue, Request, Response};
 use prometheus::IntGauge;
+use tokio::{sync::Semaphore, time::sleep};
 use tokio_util::task::TaskTracker;
-use tower::{Service, ServiceBuilder};
+use tower::{
+    Service, ServiceBuilder, ServiceExt,
+    util::{BoxCloneSyncService, Either},
+};
 
 use crate::{
-    Body, Config, StartError, Transport,
-    arm::{effect::stamps_under, path::ArmPath},
-    call::{Answer, Reply},
-    eventual::{Eventual, EventualFuture},
-    failure::Failure,
-    inventory::Inventory,
+    Config, StartError, Transport,
+    arm::{claims::Principal, effect::stamps_under, path::ArmPath},
+    inventory::{self, Inventory},
     layer::{
-        Stack,
-        admit::Admit,
-        cache::Cache,
-        classify::Classify,
-        guard::Guard,
-        identify::Identify,
-        invalidate::Invalidate,
-        layer,
-        links::Links,
-        observe::{self, Observe},
-        paginate::Paginate,
-        shadow::Shadow,
-        throttle::{Quota, Throttle},
+        admit::admit, classify::Classify, coalesce::Coalesce, collect::Collect, fill::Fill, guard::Guard,
+        identify::Identify, invalidate::Invalidate, lease::Leasing, lifetimes::Lifetimes, links::Links, lookup::Lookup,
+        observe::Observe, pace::Pace, paginate::Paginate, prefetch::Prefetch, prove::Prove, retry::RetryReads,
+        shadow::Shadow, trust::Trust,
     },
+    message::{Body, Call, Entry, Failure, Reply},
     metrics::{Cause, Metrics},
-    store::{self, EntrySummary, Store},
+    quota::Quota,
+    store::{Entries, Store},
+    tombstones::Tombstones,
     upstream::{Upstream, client},
 };
 
@@ -46,16 +40,13 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 
 /// A tower service that answers as Resource Manager would. Clones share one cache.
 #[derive(Clone)]
-pub struct Proxy(Arc<Parts>);
-
-struct Parts {
-    classify: Classify,
-    stack: Stack,
-    store: Arc<dyn Store>,
+pub struct Proxy {
+    stack: Observe<Classify<BoxCloneSyncService<Call, Reply, Failure>>>,
+    entries: Arc<dyn Entries>,
     metrics: Arc<Metrics>,
     writes: TaskTracker,
-    entries: IntGauge,
-    bytes: IntGauge,
+    entry_count: IntGauge,
+    entry_bytes: IntGauge,
 }
 
 impl Proxy {
@@ -66,74 +57,82 @@ impl Proxy {
 
     /// Fails where [`Self::new`] would, but starts nothing.
     pub(crate) fn check(config: &Config) -> Result<(), StartError> {
-        drop(client::connector(config)?);
-        store::check(config)?;
-        Inventory::check(config)
+        client::transport(config)?;
+        Store::check(config)?;
+        inventory::check(config)
     }
 
     /// A proxy that reaches its upstream through `transport`.
     pub async fn with_transport(config: &Config, transport: Transport) -> Result<Self, StartError> {
         let metrics = Arc::new(Metrics::new());
-        let store = store::open(config, &metrics).await?;
-        let tombstones = store.tombstones();
-        let quota = Arc::new(Quota::new(config, &metrics, store.clone()));
-        let writes = TaskTracker::new();
+        let store = Store::open(config, &metrics).await?;
+        let tombstones = Arc::new(Tombstones::new(config, &store, metrics.clone()));
+        let Store { entries, records, peers } = store;
+        let lifetimes = Arc::new(Lifetimes::new(config));
+        let quota = Arc::new(Quota::new(config, &metrics, peers.clone()));
+        let (waiters, writes) = (Arc::new(Semaphore::new(config.limits.waiters)), TaskTracker::new());
         let via = HeaderValue::try_from(format!("1.1 armcache-{:016x}", fastrand::u64(..)))
             .map_err(|error| StartError::new("Via", error))?;
-        let upstream = Upstream::new(config, transport, via.clone(), &metrics);
-        let cache = Cache::new(config, store.clone(), tombstones.clone(), quota.clone(), metrics.clone());
-        let paginate = |patience| layer(Paginate { upstream: config.upstream_origin(), patience });
+        // In shadow mode nothing is shared, merged, paced or checked, so callers get what they would get from ARM.
+        let is_live = !config.shadow;
 
-        // Top to bottom is the order in which a request travels.
-        let caching = if config.shadow {
-            // Nothing is merged, guarded or paced, so callers get what they would get from ARM.
-            ServiceBuilder::new()
-                .layer(layer(Shadow::new(cache, &metrics)))
-                .layer(paginate(None))
-                .service(upstream.into_stack())
-        } else {
-            ServiceBuilder::new()
-                // Above the cache, to see which reads it answered.
-                .layer(layer(Guard {
-                    store: store.clone(),
-                    tombstones: tombstones.clone(),
-                    write_timeout: config.limits.write_timeout,
-                }))
-                .layer(layer(cache))
-                .layer(paginate(Some(config.limits.list_timeout)))
-                // Below the cache, so that hits still flow while ARM throttles us.
-                .service(Throttle { quota, upstream }.into_stack())
-        };
-        let stack = ServiceBuilder::new()
-            .layer(layer(Observe(metrics.clone())))
-            .layer(layer(Admit::new(config.limits.waiters)))
-            .layer(layer(Identify::new(config.cache.token_bytes())))
-            // Reads through the layers below, with its caller's own token.
-            .layer(layer(Inventory::new(config, tombstones, &metrics)?))
+        // Three stacks, the innermost first. In each, top to bottom is the order in which a request travels.
+
+        // One call to ARM.
+        let send = ServiceBuilder::new()
+            .option_layer(is_live.then(|| RetryReads::layer(config, &metrics)))
+            .option_layer(is_live.then(|| Pace::layer(quota.clone())))
+            .layer(Collect::layer(config, entries.clone()))
+            .layer(Trust::layer())
+            .service(Upstream::new(config, transport, via.clone(), &metrics));
+        let send = BoxCloneSyncService::new(send);
+
+        // A read that the store could not answer.
+        let fill = ServiceBuilder::new()
+            .layer(Fill::layer(
+                entries.clone(),
+                tombstones.clone(),
+                lifetimes.clone(),
+                config.cache.entry_bytes(),
+                &metrics,
+            ))
+            .option_layer(is_live.then(|| Paginate::layer(config)))
+            .service(send.clone());
+        let fetch = ServiceBuilder::new()
+            .layer(Prove::layer(send.clone(), &metrics))
+            .layer(Prefetch::layer(config, entries.clone(), tombstones.clone(), lifetimes.clone(), quota, &metrics))
+            .layer(Coalesce::layer(&config.limits))
+            // Below `coalesce`, so that a replica asks for one lease however many readers it has.
+            .layer(Leasing::layer(peers))
+            .service(fill.clone());
+        let fetch = admit(waiters.clone(), if is_live { Either::Left(fetch) } else { Either::Right(fill) });
+
+        // Every request.
+        let calls = ServiceBuilder::new()
+            .layer(Identify::layer(config.cache.token_bytes()))
             // Above the cache, so that nothing stored depends on a caller's Host.
-            .layer(layer(Links::new(config)))
-            // Bumps before a write's response can reach the caller.
-            .layer(layer(Invalidate {
-                store: store.clone(),
-                metrics: metrics.clone(),
-                writes: writes.clone(),
-                max_writes: config.limits.waiters,
-            }))
-            .service(caching);
+            .layer(Links::layer(config))
+            // Below `links`, so that it follows ARM's own links.
+            .layer(Inventory::layer(config, tombstones.clone(), &metrics)?)
+            // Moves a write's stamps before its response can reach the caller.
+            .layer(Invalidate::layer(entries.clone(), metrics.clone(), writes.clone()))
+            // Above `lookup`, to see which reads the cache answered.
+            .option_layer(is_live.then(|| Guard::layer(records, tombstones.clone(), config.limits.write_timeout)))
+            .option_layer(config.shadow.then(|| Shadow::layer(admit(waiters.clone(), send.clone()), &metrics)))
+            .layer(Lookup::layer(entries.clone(), tombstones, lifetimes, fetch))
+            .service(admit(waiters, send));
+        let stack = ServiceBuilder::new()
+            .layer(Observe::layer(metrics.clone()))
+            .layer(Classify::layer(config, via))
+            .service(BoxCloneSyncService::new(calls));
 
-        tokio::spawn(sweep(Arc::downgrade(&store)));
+        tokio::spawn(sweep(Arc::downgrade(&entries)));
         metrics
             .gauge("cache_capacity_bytes", "cache.max_size, of which entries may take three quarters.")
             .set(config.cache.max_size.as_u64() as i64);
-        Ok(Self(Arc::new(Parts {
-            classify: Classify::new(config, via),
-            stack,
-            store,
-            writes,
-            entries: metrics.gauge("cache_entries", "Entries that this process holds."),
-            bytes: metrics.gauge("cache_bytes", "Bytes that those entries hold."),
-            metrics,
-        })))
+        let entry_count = metrics.gauge("cache_entries", "Entries that this process holds.");
+        let entry_bytes = metrics.gauge("cache_bytes", "Bytes that those entries hold.");
+        Ok(Self { stack, entries, metrics, writes, entry_count, entry_bytes })
     }
 
     /// Answers one request.
@@ -141,82 +140,56 @@ impl Proxy {
     where
         B: http_body::Body<Data = Bytes> + Send + 'static,
     {
-        ResponseFuture::of(self.answer(request)).map(|Ok(response)| response)
-    }
-
-    #[inline]
-    pub(crate) fn answer<B: http_body::Body<Data = Bytes> + Send + 'static>(&self, request: Request<B>) -> Answer {
-        self.0.classify.call(request).then(&self.0, |parts, call| match call {
-            Ok(call) => parts.stack.run(call),
-            Err(failure) => Eventual::Now(Ok(observe::refuse(&parts.metrics, failure))),
-        })
+        futures_util::FutureExt::map(self.stack.clone().oneshot(request), |Ok(response)| response)
     }
 
     /// The metrics, in Prometheus's text format.
     pub fn render_metrics(&self) -> String {
-        let (entries, bytes) = self.0.store.size();
-        self.0.entries.set(entries as i64);
-        self.0.bytes.set(bytes as i64);
-        self.0.metrics.render()
+        let (count, bytes) = self.entries.size();
+        self.entry_count.set(count as i64);
+        self.entry_bytes.set(bytes as i64);
+        self.metrics.render()
     }
 
     /// Invalidates every entry at or under a resource id, and the lists that hold it.
     pub async fn purge(&self, prefix: &str) {
-        self.0.store.bump(stamps_under(&ArmPath::parse(prefix))).await;
-        self.0.metrics.invalidated(Cause::Purge);
+        self.entries.invalidate(&stamps_under(&ArmPath::parse(prefix))).await;
+        self.metrics.invalidated(Cause::Purge);
     }
 
     /// Waits for the writes under way, whose callers may have left.
     pub async fn finish_writes(&self) {
-        self.0.writes.close();
-        self.0.writes.wait().await;
+        self.writes.close();
+        self.writes.wait().await;
     }
 
-    pub(crate) fn entries(&self) -> Vec<EntrySummary> {
-        self.0.store.entries()
+    pub(crate) fn entries(&self) -> Vec<(Principal, Arc<Entry>)> {
+        self.entries.held()
     }
 
     pub(crate) fn metrics(&self) -> &Metrics {
-        &self.0.metrics
+        &self.metrics
     }
 }
 
 impl<B: http_body::Body<Data = Bytes> + Send + 'static> Service<Request<B>> for Proxy {
     type Response = Response<Body>;
     type Error = Infallible;
-    type Future = ResponseFuture;
+    type Future = BoxFuture<'static, Result<Response<Body>, Infallible>>;
 
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
-        Poll::Ready(Ok(()))
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Service::<Request<B>>::poll_ready(&mut self.stack, context)
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        ResponseFuture::of(self.answer(request))
+        self.stack.call(request)
     }
 }
 
-/// A response that may already be there.
-pub struct ResponseFuture(EventualFuture<Result<Reply, Failure>>);
-
-impl ResponseFuture {
-    pub(crate) fn of(answer: Answer) -> Self {
-        Self(answer.into_future())
-    }
-}
-
-impl Future for ResponseFuture {
-    type Output = Result<Response<Body>, Infallible>;
-
-    #[inline]
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        self.0.poll_unpin(context).map(|reply| Ok(reply.unwrap_or_else(Reply::from).into_response()))
-    }
-}
-
-async fn sweep(store: Weak<dyn Store>) {
+async fn sweep(entries: Weak<dyn Entries>) {
     loop {
-        tokio::time::sleep(SWEEP_INTERVAL).await;
-        let Some(store) = store.upgrade() else { return };
-        store.sweep();
+        sleep(SWEEP_INTERVAL).await;
+        let Some(entries) = entries.upgrade() else { return };
+        entries.sweep();
     }
 }

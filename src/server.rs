@@ -8,6 +8,7 @@ mod listener;
 mod same_name;
 mod socket;
 mod streams;
+mod wire;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
+use ahash::AHashSet;
 use serde::Deserialize;
 use serde_json::{Map, Value, value::RawValue};
 
-use super::{document::range_in, link_scanner::is_link_field};
+use super::{digest::Digest, document::range_in, link_scanner::is_link_field, origin::Origin};
 
 /// The top level of a list's body.
 #[derive(Deserialize)]
@@ -57,8 +58,8 @@ impl Page {
     }
 }
 
-/// One list from the members of each page. Each page is freed once it is copied.
-pub(crate) fn merge(pages: Vec<impl AsRef<[u8]>>) -> Vec<u8> {
+/// One list from the members of each page, with the link to any that remain. Each page is freed once it is copied.
+pub(crate) fn merge(pages: Vec<impl AsRef<[u8]>>, next_link: Option<&str>) -> Vec<u8> {
     let mut list = Vec::with_capacity(pages.iter().map(|members| members.as_ref().len() + 1).sum::<usize>() + 12);
     list.extend(b"{\"value\":[");
     for (position, members) in pages.into_iter().filter(|members| !members.as_ref().is_empty()).enumerate() {
@@ -67,8 +68,28 @@ pub(crate) fn merge(pages: Vec<impl AsRef<[u8]>>) -> Vec<u8> {
         }
         list.extend(members.as_ref());
     }
-    list.extend(b"]}");
+    match next_link {
+        Some(link) => list.extend(format!(r#"],"nextLink":{}}}"#, Value::from(link)).bytes()),
+        None => list.extend(b"]}"),
+    }
     list
+}
+
+/// The links of one list that have been followed.
+#[derive(Default)]
+pub(crate) struct FollowedLinks(AHashSet<Digest>);
+
+impl FollowedLinks {
+    const MOST: usize = 2_000;
+
+    /// The request target of the next page, or why the link must not be followed.
+    pub(crate) fn follow<'a>(&mut self, upstream: &Origin, link: &'a str) -> Result<&'a str, &'static str> {
+        let target = upstream.strip(link).filter(|target| target.starts_with('/'));
+        let target = target.ok_or("its nextLink leaves the upstream")?;
+        (self.0.insert(Digest::of(&[target])) && self.0.len() < Self::MOST)
+            .then_some(target)
+            .ok_or("its pages do not end")
+    }
 }
 
 #[cfg(test)]

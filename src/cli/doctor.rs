@@ -95,8 +95,8 @@ impl Doctor {
         self.leads_here("resourceManager", &cloud["resourceManager"])?;
 
         let clouds = json(&self.get(CLOUDS_METADATA, None).await?)?;
-        let twin = name.eq_ignore_ascii_case("AzureCloud").then_some("AzurePublicCloud");
-        for name in twin.into_iter().chain([name]) {
+        let alias = name.eq_ignore_ascii_case("AzureCloud").then_some("AzurePublicCloud");
+        for name in alias.into_iter().chain([name]) {
             let is_named = |cloud: &&Value| cloud["name"].as_str().is_some_and(|own| own.eq_ignore_ascii_case(name));
             let listed = clouds.as_array().into_iter().flatten().find(is_named);
             let listed = listed.ok_or_else(|| advice::not_arm(format!("the list of clouds lacks {name}")))?;

@@ -12,12 +12,12 @@ use hyper_util::{
 };
 use tower::BoxError;
 
-use crate::{Config, Origin, failure::causes, tls::client_config};
+use crate::{Config, Origin, message::failure::causes, upstream::tls::client_config};
 
 /// Where commands find the caller's token. Never a flag: other users can read those.
 pub(super) const TOKEN_VARIABLE: &str = "ARMCACHE_TOKEN";
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const LARGEST_ANSWER: usize = 256 << 20;
 
 pub(super) struct Remote {
@@ -51,7 +51,7 @@ impl Remote {
                 Limited::new(body, LARGEST_ANSWER).collect().await?.to_bytes(),
             ))
         };
-        let answer = tokio::time::timeout(PATIENCE, exchange).await.unwrap_or_else(|_| Err("no answer in time".into()));
+        let answer = tokio::time::timeout(TIMEOUT, exchange).await.unwrap_or_else(|_| Err("no answer in time".into()));
         answer.map_err(|error| format!("{}: {}", self.origin, causes(&*error)).into())
     }
 }

@@ -2,11 +2,11 @@
 
 use std::{num::NonZeroU32, path::Path};
 
-use serde_json::Value as Shape;
+use serde_json::Value as Example;
 use toml::{Table, Value};
 
-use super::Rate;
-use crate::{Config, StartError, text_file};
+use super::{Rate, text_file};
+use crate::{Config, StartError};
 
 const PREFIX: &str = "ARMCACHE_";
 
@@ -30,7 +30,7 @@ impl Override {
     ///
     /// A near miss of a setting is an error. Other names are skipped, since they may be meant for something else.
     pub fn from_variables(variables: impl IntoIterator<Item = (String, String)>) -> Result<Vec<Self>, StartError> {
-        let shape = shape();
+        let example = example();
         let mut overrides = Vec::new();
         for (name, text) in variables {
             let Some(rest) = name.strip_prefix(PREFIX).map(str::to_ascii_lowercase) else { continue };
@@ -39,9 +39,9 @@ impl Override {
                 continue;
             }
             let key = rest.replace("__", ".");
-            if key.contains('.') || shape.get(&key).is_some() {
+            if key.contains('.') || example.get(&key).is_some() {
                 overrides.push(Self::new(name, key, text));
-            } else if let Some(meant) = spelling(&key, &shape) {
+            } else if let Some(meant) = spelling(&key, &example) {
                 return Err(StartError::new(name, format!("is not a setting; did you mean {PREFIX}{meant}?")));
             }
         }
@@ -50,7 +50,7 @@ impl Override {
         Ok(overrides)
     }
 
-    fn apply(&self, settings: &mut Table, shape: &Shape) -> Result<(), String> {
+    fn apply(&self, settings: &mut Table, example: &Example) -> Result<(), String> {
         let keys = if self.key == "ttl" { vec!["ttl.compute", "ttl.network"] } else { vec![self.key.as_str()] };
         for key in keys {
             let mut table = &mut *settings;
@@ -59,26 +59,26 @@ impl Override {
                 let section = table.entry(section).or_insert_with(|| Table::new().into());
                 table = section.as_table_mut().ok_or("is not a setting")?;
             }
-            table.insert(name.into(), self.typed_like(key.split('.').fold(shape, |shape, name| &shape[name]))?);
+            table.insert(name.into(), self.typed_like(key.split('.').fold(example, |example, name| &example[name]))?);
         }
         Ok(())
     }
 
-    fn typed_like(&self, default: &Shape) -> Result<Value, String> {
+    fn typed_like(&self, default: &Example) -> Result<Value, String> {
         let text = self.text.trim();
         let as_toml = || text.parse::<Value>().map_err(|error| error.message().to_owned());
         match default {
-            Shape::Bool(_) => match text.to_ascii_lowercase().as_str() {
+            Example::Bool(_) => match text.to_ascii_lowercase().as_str() {
                 "true" | "1" | "yes" | "on" => Ok(true.into()),
                 "false" | "0" | "no" | "off" => Ok(false.into()),
                 _ => Err("expected true or false".into()),
             },
-            Shape::Array(_) if !text.starts_with('[') => {
+            Example::Array(_) if !text.starts_with('[') => {
                 Ok(text.split_terminator(',').map(str::trim).collect::<Vec<_>>().into())
             }
-            Shape::Number(_) => as_toml().map_err(|_| "expected a number".into()),
-            Shape::Array(_) | Shape::Object(_) => as_toml(),
-            Shape::String(_) | Shape::Null => Ok(text.into()),
+            Example::Number(_) => as_toml().map_err(|_| "expected a number".into()),
+            Example::Array(_) | Example::Object(_) => as_toml(),
+            Example::String(_) | Example::Null => Ok(text.into()),
         }
     }
 }
@@ -87,11 +87,11 @@ impl Config {
     /// Reads `file`, applies `overrides` in order, and checks the result.
     pub fn load(file: Option<&Path>, overrides: &[Override]) -> Result<Self, StartError> {
         let mut settings = file.map(read_settings).transpose()?.unwrap_or_default();
-        let shape = shape();
+        let example = example();
         // A later override may complete an earlier one, so a fault counts only if it is there at the end.
         let mut faults = Vec::new();
         for setting in overrides {
-            setting.apply(&mut settings, &shape).map_err(|cause| StartError::new(&setting.place, cause))?;
+            setting.apply(&mut settings, &example).map_err(|cause| StartError::new(&setting.place, cause))?;
             faults.extend(settings.clone().try_into::<Self>().err().map(|fault| (fault, setting.place.as_str())));
         }
         let config: Self = settings.try_into().map_err(|error| {
@@ -104,7 +104,7 @@ impl Config {
 }
 
 /// Every key with a value of its type, which tells how to read a variable's text. Null stands for text.
-fn shape() -> Shape {
+fn example() -> Example {
     let mut config = Config::default();
     let (quota, rate) = (&mut config.quota, Some(Rate::new(1, 1)));
     (quota.replicas, quota.principal, quota.subscription) = (Some(NonZeroU32::MIN), rate, rate);
@@ -112,9 +112,9 @@ fn shape() -> Shape {
 }
 
 /// The variable's name for the key that `words` begin with, such as `LOG__LEVEL` for `log_level`.
-fn spelling(words: &str, shape: &Shape) -> Option<String> {
+fn spelling(words: &str, example: &Example) -> Option<String> {
     let begins = |key: &str| words.strip_prefix(key).is_some_and(|rest| rest.is_empty() || rest.starts_with('_'));
-    let (key, inner) = shape.as_object()?.iter().filter(|(key, _)| begins(key)).max_by_key(|(key, _)| key.len())?;
+    let (key, inner) = example.as_object()?.iter().filter(|(key, _)| begins(key)).max_by_key(|(key, _)| key.len())?;
     let name = key.to_ascii_uppercase();
     Some(match words.get(key.len() + 1..).filter(|_| inner.is_object()) {
         Some(rest) => format!("{name}__{}", spelling(rest, inner).as_deref().unwrap_or("<KEY>")),

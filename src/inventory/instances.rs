@@ -20,8 +20,8 @@ use super::{
 };
 use crate::{
     arm::{digest::Digest, path::ArmPath},
-    offload::offload,
     store::Key,
+    task::offload,
 };
 
 const MAX_UNOWNED: usize = 16_384;

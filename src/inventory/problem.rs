@@ -6,10 +6,7 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode, header};
 
-use crate::{
-    Body, body,
-    failure::{Failure, error_response},
-};
+use crate::message::{Body, Failure, body, failure::error_response};
 
 const LARGEST_ERROR: usize = 1 << 20;
 
@@ -45,7 +42,7 @@ impl Problem {
         head.headers.remove(header::CONTENT_LENGTH);
         match body::buffer(&mut body, |length| length <= LARGEST_ERROR).await {
             Ok(body) => Self::Arm(head.status, Arc::new(head.headers), body.unwrap_or_default()),
-            Err(error) => Failure::upstream(&*error).into(),
+            Err(failure) => failure.into(),
         }
     }
 

@@ -1,38 +1,40 @@
 //! One request's reads through the layers below, all with its caller's own token.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use ahash::AHashSet;
 use bytes::Bytes;
-use http::{HeaderValue, StatusCode, header};
+use http::{StatusCode, header};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
+use tower::ServiceExt;
 
 use super::{
-    Inventory,
+    Api, Below,
     indexes::{AnyIndex, Index},
     problem::Problem,
     resource_group::Target,
 };
 use crate::{
-    arm::{claims::Principal, digest::Digest, document::SeenResource, page::Envelope, route::TrackedResource},
-    body,
-    call::{Addressed, Call, Reply},
-    failure::Failure,
-    layer::{Stack, paginate::MAX_PAGES},
-    offload::offload,
-    outcome::Outcome,
+    arm::{
+        claims::Principal,
+        digest::Digest,
+        document::SeenResource,
+        page::{Envelope, FollowedLinks},
+        route::TrackedResource,
+    },
+    message::{Call, Outcome, Reply},
     store::Key,
+    task::offload,
 };
 
 /// For all pages of a list that the cache did not merge.
 const LARGEST_LIST: usize = 256 << 20;
 
 pub(super) struct Reader {
-    pub(super) inventory: Arc<Inventory>,
+    pub(super) inventory: Arc<Api>,
     call: Call,
-    next: Stack,
+    next: Below,
     /// Each list is read once, so that one answer does not mix two generations of it.
     lists: Mutex<Vec<ReadList>>,
 }
@@ -46,7 +48,7 @@ struct ReadList {
 }
 
 impl Reader {
-    pub(super) fn new(inventory: Arc<Inventory>, mut call: Call, next: Stack) -> Self {
+    pub(super) fn new(inventory: Arc<Api>, mut call: Call, next: Below) -> Self {
         // These are about the inventory's answer, and would keep the cache from answering its reads.
         for name in [header::RANGE, header::IF_RANGE, header::IF_MODIFIED_SINCE, header::IF_UNMODIFIED_SINCE] {
             call.headers.remove(name);
@@ -67,7 +69,7 @@ impl Reader {
         }
         let reply = self.send(self.get(&target.0)?).await?;
         let is_fresh = matches!(reply.outcome, Outcome::Miss | Outcome::Bypass);
-        let stored = reply.served.as_ref().map(|served| served.generation).zip(self.key(target));
+        let stored = reply.served.as_ref().map(|served| served.entry.generation).zip(self.key(target));
         let build = self.build::<I>(target, reply);
         let any = match stored {
             Some((generation, key)) => self.inventory.indexes.get_or_build(key, generation, build).await?,
@@ -89,13 +91,13 @@ impl Reader {
         let path = list.path();
         let id = Digest::of_id(&format!("{}/{name}", path.as_str()));
         let owner = TrackedResource { collection: Digest::of_id(path.as_str()), id };
-        self.principal().is_some_and(|principal| self.inventory.tombstones.state(principal, owner).is_some())
+        self.principal().is_some_and(|principal| self.inventory.tombstones.table.state(principal, owner).is_some())
     }
 
-    /// The last sightings of the members of a list that the caller's principal has seen go.
+    /// The last answers about the members of a list that the caller's principal has seen go.
     pub(super) fn buried(&self, list: &Target) -> impl Iterator<Item = SeenResource> + use<> {
         let collection = self.principal().map(|principal| Key(principal, Digest::of_id(list.path().as_str())));
-        let tombstones = collection.map(|collection| self.inventory.tombstones.within(collection));
+        let tombstones = collection.map(|collection| self.inventory.tombstones.table.within(collection));
         tombstones.into_iter().flatten().filter_map(|tombstone| tombstone.last_seen)
     }
 
@@ -124,7 +126,7 @@ impl Reader {
     /// Has the cache fetch a list again.
     pub(super) async fn force(&self, target: &Target) -> Result<(), Problem> {
         let mut call = self.get(&target.0)?;
-        call.headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+        call.max_age = Duration::ZERO;
         self.send(call).await.map(drop)
     }
 
@@ -134,24 +136,21 @@ impl Reader {
 
     fn get(&self, target: &str) -> Result<Call, Problem> {
         let call = self.call.get(target).filter(|call| call.route.path.is_clean());
-        let mut call = call.ok_or_else(|| Problem::malformed(target, "no request can be made for this path"))?;
-        // Addressed by ARM's own name, the layers below leave `nextLink` as ARM wrote it.
-        call.addressed = Addressed::Authority(self.inventory.upstream.authority.clone());
-        Ok(call)
+        call.ok_or_else(|| Problem::malformed(target, "no request can be made for this path"))
     }
 
     async fn send(&self, call: Call) -> Result<Reply, Problem> {
         let target = call.target.clone();
-        let reply = self.next.run(call).await?;
+        let reply = self.next.clone().oneshot(call).await?;
         match reply.response.status() {
             StatusCode::OK => Ok(reply),
-            _ => Err(Problem::of_answer(target.as_str(), reply.into_response()).await),
+            _ => Err(Problem::of_answer(target.as_str(), reply.response).await),
         }
     }
 
     /// Reads a list to its end. Only one that the cache did not merge has more than one page.
     async fn build<I: Index>(&self, target: &Target, mut reply: Reply) -> Result<I, Problem> {
-        let (mut members, mut bytes, mut followed) = (Vec::new(), 0, AHashSet::new());
+        let (mut members, mut bytes, mut followed) = (Vec::new(), 0, FollowedLinks::default());
         loop {
             let json = read_body(target, reply, LARGEST_LIST.saturating_sub(bytes)).await?;
             bytes += json.len();
@@ -161,13 +160,8 @@ impl Reader {
             let Some(link) = link else {
                 return Ok(offload(bytes, move || I::new(members)).await);
             };
-            let next_page = link.as_str().and_then(|link| self.inventory.upstream.strip(link));
-            let Some(next_page) = next_page.filter(|rest| rest.starts_with('/')) else {
-                return Err(Problem::malformed(&target.0, "its nextLink leaves the upstream"));
-            };
-            if !followed.insert(Digest::of(&[next_page])) || followed.len() >= MAX_PAGES {
-                return Err(Problem::malformed(&target.0, "its pages do not end"));
-            }
+            let next_page = followed.follow(&self.inventory.upstream, link.as_str().unwrap_or_default());
+            let next_page = next_page.map_err(|cause| Problem::malformed(&target.0, cause))?;
             let mut call = self.get(next_page)?;
             call.is_urgent = true;
             reply = self.send(call).await?;
@@ -176,8 +170,7 @@ impl Reader {
 }
 
 async fn read_body(target: &Target, mut reply: Reply, limit: usize) -> Result<Bytes, Problem> {
-    let body = body::buffer(reply.response.body_mut(), |length| length <= limit).await;
-    body.map_err(|error| Failure::upstream(&*error))?.ok_or_else(|| Problem::malformed(&target.0, "it is too large"))
+    reply.read(limit).await?.ok_or_else(|| Problem::malformed(&target.0, "it is too large"))
 }
 
 async fn parse<T: DeserializeOwned + Send + 'static>(target: &Target, json: Bytes) -> Result<T, Problem> {

@@ -4,10 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http::StatusCode;
-use parking_lot::Mutex;
 use prometheus::IntCounter;
-use quick_cache::unsync::Cache;
-use tokio::{sync::SetOnce, time::Instant};
+use quick_cache::sync::Cache;
+use tokio::time::Instant;
 
 use super::{
     problem::Problem,
@@ -20,8 +19,10 @@ use crate::{
         types::{SCALE_SET, SCALE_SET_VM, TypeId, VM},
     },
     config::TtlConfig,
+    message::Failure,
     metrics::Metrics,
     store::Key,
+    task::InFlight,
 };
 
 const MAX_REMEMBERED: usize = 16_384;
@@ -30,13 +31,10 @@ const LISTS_AT_ONCE: usize = 4;
 pub(super) struct Refreshes {
     /// Zero only if none of the lists that a search reads is cached.
     interval: Duration,
-    latest: Mutex<Cache<Key, Arc<Refresh>>>,
+    running: InFlight<Key, Result<(), Problem>>,
+    /// When the last refresh that succeeded began. One that failed has shown nothing, so no 404 may rest on it.
+    latest: Cache<Key, Instant>,
     forced: IntCounter,
-}
-
-struct Refresh {
-    began: Instant,
-    end: SetOnce<Result<(), Problem>>,
 }
 
 /// Whose refresh a request has waited for.
@@ -54,26 +52,10 @@ impl Refreshes {
         let mut ttls = [SCALE_SET_VM, SCALE_SET, VM].into_iter().filter_map(TypeId::named).map(|kind| ttl.of(kind));
         Self {
             interval: ttls.find(|ttl| !ttl.is_zero()).unwrap_or_default(),
-            latest: Mutex::new(Cache::new(MAX_REMEMBERED)),
+            running: InFlight::default(),
+            latest: Cache::new(MAX_REMEMBERED),
             forced: metrics.counter("inventory_refreshes_total", help),
         }
-    }
-
-    /// The refresh that holds now, and whether the caller has to run it.
-    fn join(&self, key: Key) -> (Arc<Refresh>, bool) {
-        let mut latest = self.latest.lock();
-        let holds = |refresh: &&Arc<Refresh>| match refresh.end.get() {
-            None => true,
-            Some(Ok(())) => refresh.began.elapsed() < self.interval,
-            // It has shown nothing, so no 404 may rest on it.
-            Some(Err(_)) => false,
-        };
-        if let Some(refresh) = latest.get(&key).filter(holds) {
-            return (refresh.clone(), false);
-        }
-        let refresh = Arc::new(Refresh { began: Instant::now(), end: SetOnce::new() });
-        latest.insert(key, refresh.clone());
-        (refresh, true)
     }
 }
 
@@ -85,28 +67,29 @@ pub(super) async fn refresh(reader: &Arc<Reader>, home: &ResourceGroup) -> Resul
         return Ok(Refreshed::ForThis);
     };
     let key = Key(principal, Digest::of(&[&home.subscription, &home.name]));
-    let mut lists = reader.forget_cached_lists();
-    loop {
-        let (refresh, is_ours) = refreshes.join(key);
-        if is_ours {
-            refreshes.forced.inc_by((!lists.is_empty()).into());
-            // Detached, so that a caller who hangs up takes nothing from those who wait.
-            tokio::spawn(run(refresh.clone(), reader.clone(), std::mem::take(&mut lists)));
-        }
-        match refresh.end.wait().await {
+    let lists = reader.forget_cached_lists();
+    while refreshes.latest.get(&key).is_none_or(|began| began.elapsed() >= refreshes.interval) {
+        let (refresh, is_ours) = refreshes.running.join_or_start(key, run(key, reader.clone(), lists.clone()));
+        refreshes.forced.inc_by((is_ours && !lists.is_empty()).into());
+        match refresh.result().await.unwrap_or_else(|| Err(Failure::Upstream("the refresh was aborted".into()).into()))
+        {
             Ok(()) => return Ok(if is_ours { Refreshed::ForThis } else { Refreshed::ForAnother }),
-            Err(problem) if !is_ours && is_about_its_sender(problem) => {}
-            Err(problem) => return Err(problem.clone()),
+            Err(problem) if !is_ours && is_about_its_sender(&problem) => {}
+            Err(problem) => return Err(problem),
         }
     }
+    Ok(Refreshed::ForAnother)
 }
 
-async fn run(refresh: Arc<Refresh>, reader: Arc<Reader>, lists: Vec<Target>) {
+async fn run(key: Key, reader: Arc<Reader>, lists: Vec<Target>) -> Result<(), Problem> {
+    let began = Instant::now();
     let force = |list| {
         let reader = reader.clone();
         async move { reader.force(&list).await }
     };
-    let _ = refresh.end.set(stream::iter(lists).map(force).buffered(LISTS_AT_ONCE).try_collect().await);
+    stream::iter(lists).map(force).buffered(LISTS_AT_ONCE).try_collect::<()>().await?;
+    reader.inventory.refreshes.latest.insert(key, began);
+    Ok(())
 }
 
 /// Another request may have another token, and other lists.

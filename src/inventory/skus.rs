@@ -12,7 +12,7 @@ use super::{indexes::Index, reader::Reader, resource_group::ResourceGroup};
 use crate::{arm::digest::Digest, store::Key};
 
 /// The fetch goes on after this, and a later request finds it in the cache.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A role on one resource group cannot read the list, and would otherwise ask at every request.
 const AFTER_REFUSAL: Duration = Duration::from_secs(60);
@@ -83,7 +83,7 @@ impl Skus {
         if caller.and_then(|caller| refusals.get(&caller)).is_some_and(|at| at.elapsed() < AFTER_REFUSAL) {
             return None;
         }
-        let skus = timeout(PATIENCE, reader.list(&group.skus(location))).await.ok()?;
+        let skus = timeout(TIMEOUT, reader.list(&group.skus(location))).await.ok()?;
         if let (Err(problem), Some(caller)) = (&skus, caller)
             && problem.arm_status() == Some(StatusCode::FORBIDDEN)
         {

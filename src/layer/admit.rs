@@ -1,38 +1,18 @@
-//! Bounds the requests that wait for ARM. Hits never wait, so they flow under any overload.
+//! Bounds the requests that wait for ARM. It stands below `lookup`, so hits flow under any overload.
 
 use std::sync::Arc;
 
 use tokio::sync::Semaphore;
+use tower::{BoxError, ServiceBuilder, limit::GlobalConcurrencyLimitLayer};
 
-use super::{Middleware, Stack};
-use crate::{
-    call::{Answer, Call},
-    eventual::Eventual,
-    failure::Failure,
-};
+use crate::message::{Failure, Inner};
 
-pub(crate) struct Admit {
+/// Puts `inner` under the bound. All services that are given the same `places` share it.
+pub(crate) fn admit<In: Send + 'static, Out>(
     places: Arc<Semaphore>,
-}
-
-impl Admit {
-    pub(crate) fn new(waiters: usize) -> Self {
-        Self { places: Arc::new(Semaphore::new(waiters.min(Semaphore::MAX_PERMITS))) }
-    }
-}
-
-impl Middleware for Admit {
-    fn handle(self: &Arc<Self>, call: Call, next: &Stack) -> Answer {
-        match next.run(call) {
-            // Nothing has been sent yet: the future is lazy.
-            Eventual::Later(answer) => match self.places.clone().try_acquire_owned() {
-                Ok(place) => Eventual::later(async move {
-                    let _place = place;
-                    answer.await
-                }),
-                Err(_) => Eventual::Now(Err(Failure::Overloaded("waiting requests"))),
-            },
-            ready => ready,
-        }
-    }
+    inner: impl Inner<In, Out>,
+) -> impl Inner<In, Out> {
+    let refusal = |error: BoxError| error.downcast().map_or(Failure::Overloaded("waiting requests"), |own| *own);
+    let limit = GlobalConcurrencyLimitLayer::with_semaphore(places);
+    ServiceBuilder::new().map_err(refusal).load_shed().layer(limit).service(inner)
 }

@@ -1,12 +1,19 @@
 //! The entrance: checks a request against the limits, and turns it into a [`Call`].
 
-use std::sync::Arc;
+use std::{
+    convert::Infallible,
+    future::ready,
+    sync::Arc,
+    task::{Context, Poll},
+};
 
 use bytes::Bytes;
+use futures_util::{FutureExt, future::BoxFuture};
 use http::{HeaderValue, Method, Request, header, request::Parts, uri::PathAndQuery};
 use http_body_util::BodyExt;
 use quick_cache::{Weighter, sync::Cache};
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
+use tower::{Layer, Service, ServiceExt, layer::layer_fn};
 
 use crate::{
     ClientFamily, Config,
@@ -14,11 +21,8 @@ use crate::{
         operation,
         route::{Action, Route},
     },
-    budget::{Budget, Reservation},
-    call::{self, Addressed, Call},
     config::Limits,
-    eventual::Eventual,
-    failure::Failure,
+    message::{Addressed, Budget, Call, Failure, Inner, Reply, Reservation},
 };
 
 /// All request bodies together may hold as much as this many of the largest.
@@ -26,7 +30,21 @@ const LARGEST_BODIES: u64 = 16;
 const MAX_USER_AGENTS: usize = 256;
 const LONGEST_USER_AGENT: usize = 512;
 
-pub(crate) struct Classify {
+#[derive(Clone)]
+pub(crate) struct Classify<S> {
+    classifier: Arc<Classifier>,
+    inner: S,
+}
+
+/// How a request ended, and what it was.
+pub(crate) struct Classified {
+    /// `None` for a request that was refused before it became a call.
+    pub(crate) route: Option<Arc<Route>>,
+    pub(crate) client: ClientFamily,
+    pub(crate) result: Result<Reply, Failure>,
+}
+
+struct Classifier {
     limits: Limits,
     /// What this process adds to `Via`.
     via: HeaderValue,
@@ -45,32 +63,59 @@ impl Weighter<String, Arc<Route>> for RouteWeight {
     }
 }
 
-impl Classify {
-    pub(crate) fn new(config: &Config, via: HeaderValue) -> Self {
+impl<S> Classify<S> {
+    pub(crate) fn layer(config: &Config, via: HeaderValue) -> impl Layer<S, Service = Self> + use<S> {
         let route_bytes = config.cache.route_bytes();
-        Self {
+        let classifier = Arc::new(Classifier {
             limits: config.limits.clone(),
             via,
             routes: Cache::with_weighter((route_bytes / 1024) as usize, route_bytes, RouteWeight),
             clients: Cache::new(MAX_USER_AGENTS),
             bodies: Budget::new(config.limits.request_body.as_u64().saturating_mul(LARGEST_BODIES)),
-        }
+        });
+        layer_fn(move |inner| Self { classifier: classifier.clone(), inner })
+    }
+}
+
+impl<S: Inner, B: http_body::Body<Data = Bytes> + Send + 'static> Service<Request<B>> for Classify<S> {
+    type Response = Classified;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Classified, Infallible>>;
+
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        // No layer fails to get ready: each refuses a call when it is made.
+        self.inner.poll_ready(context).map(|_| Ok(()))
     }
 
-    #[inline]
-    pub(crate) fn call<B>(&self, request: Request<B>) -> Eventual<Result<Call, Failure>>
-    where
-        B: http_body::Body<Data = Bytes> + Send + 'static,
-    {
+    fn call(&mut self, request: Request<B>) -> Self::Future {
         let (head, body) = request.into_parts();
-        match self.head(head) {
-            Ok(call) if !body.is_end_stream() => self.with_body(call, body),
-            call => Eventual::Now(call),
+        let call = match self.classifier.head(head) {
+            Ok(call) => call,
+            Err(failure) => {
+                return Box::pin(ready(Ok(Classified {
+                    route: None,
+                    client: ClientFamily::Other,
+                    result: Err(failure),
+                })));
+            }
+        };
+        let (route, client) = (Some(call.route.clone()), call.client);
+        if body.is_end_stream() {
+            return Box::pin(self.inner.call(call).map(move |result| Ok(Classified { route, client, result })));
         }
+        let (classifier, inner) = (self.classifier.clone(), self.inner.clone());
+        let answer = async move { inner.oneshot(classifier.with_body(call, body).await?).await };
+        Box::pin(answer.map(move |result| Ok(Classified { route, client, result })))
     }
+}
 
+impl Classifier {
     fn head(&self, head: Parts) -> Result<Call, Failure> {
-        let Parts { method, uri, headers, .. } = head;
+        let Parts { method, uri, headers, mut extensions, .. } = head;
+        // The server's refusal of the whole connection.
+        if let Some(refusal) = extensions.remove() {
+            return Err(refusal);
+        }
         let uri = uri.into_parts();
         let mut target = uri.path_and_query.filter(|target| target.as_str().starts_with('/')).ok_or_else(not_a_path)?;
         if target.as_str().len() as u64 > self.limits.url.as_u64() {
@@ -90,19 +135,8 @@ impl Classify {
         if size as u64 > self.limits.headers.as_u64() {
             return Err(Failure::HeadersTooLarge(self.limits.headers));
         }
-        Ok(Box::new(call::Request {
-            route: self.route(&method, &mut target)?,
-            method,
-            target,
-            headers,
-            body: Bytes::new(),
-            client,
-            token: None,
-            arrived: Instant::now(),
-            addressed: addressed.unwrap_or_default(),
-            fill: None,
-            is_urgent: false,
-        }))
+        let route = self.route(&method, &mut target)?;
+        Ok(Call { headers, client, addressed: addressed.unwrap_or_default(), ..Call::new(method, target, route) })
     }
 
     /// Takes any poll tag off `target`.
@@ -133,11 +167,8 @@ impl Classify {
     }
 
     /// Reads the body whole, so that ARM never gets half of a write.
-    fn with_body<B>(&self, mut call: Call, body: B) -> Eventual<Result<Call, Failure>>
-    where
-        B: http_body::Body<Data = Bytes> + Send + 'static,
-    {
-        let (limit, patience) = (self.limits.request_body, self.limits.request_timeout);
+    async fn with_body(&self, mut call: Call, body: impl http_body::Body<Data = Bytes>) -> Result<Call, Failure> {
+        let limit = self.limits.request_body;
         let mut held = HeldBody { bytes: Vec::new(), reservation: self.bodies.reservation() };
         let read = async move {
             let mut body = std::pin::pin!(body.map_err(|_| Failure::BadRequest("its body was cut off".into())));
@@ -155,13 +186,17 @@ impl Classify {
                 }
                 held.bytes.extend_from_slice(&chunk);
             }
-            if let Some(Route { action: Action::Write(effect), .. }) = Arc::get_mut(&mut call.route) {
-                effect.widen_by_body(&held.bytes);
+            if let Action::Write(_) = call.route.action {
+                let mut route = Route::new(&call.method, call.target.as_str(), None);
+                if let Action::Write(effect) = &mut route.action {
+                    effect.widen_by_body(&held.bytes);
+                }
+                call.route = Arc::new(route);
             }
             call.body = Bytes::from_owner(held);
             Ok(call)
         };
-        Eventual::later(async move { timeout(patience, read).await.unwrap_or(Err(Failure::SlowRequest)) })
+        timeout(self.limits.request_timeout, read).await.unwrap_or(Err(Failure::SlowRequest))
     }
 }
 

@@ -1,73 +1,75 @@
 //! Keeps a cached read from turning into a harmful write.
 
-mod deletions;
-
 use std::{sync::Arc, time::Duration};
 
 use http::{HeaderValue, Method, StatusCode, header};
 use serde::Deserialize;
+use tower::{Layer, Service, ServiceExt, layer::layer_fn};
 
-use super::{Middleware, Stack};
 use crate::{
     arm::{claims::Principal, query::Query, route::Route, types::SCALE_SET},
-    call::{Answer, Call, Reply, ReplyFields},
-    eventual::Eventual,
-    failure::Failure,
-    outcome::Outcome,
-    store::{
-        GUARD_WINDOW, Key, Store,
-        tombstones::{TombstoneState, Tombstones},
-    },
+    message::{Answer, Call, Failure, Inner, Outcome, Reply, TombstoneState, forward_to_inner},
+    store::{GUARD_WINDOW, Records},
+    tombstones::Tombstones,
 };
 
 /// Goes by the principal that a token claims: a PUT often carries a token that no read has proved,
 /// and ARM turns a forged one away with or without an `If-Match`.
-pub(crate) struct Guard {
-    pub(crate) store: Arc<dyn Store>,
-    pub(crate) tombstones: Arc<Tombstones>,
-    pub(crate) write_timeout: Duration,
+#[derive(Clone)]
+pub(crate) struct Guard<S> {
+    guard: Arc<Guarding>,
+    inner: S,
 }
 
-impl Middleware for Guard {
-    fn handle(self: &Arc<Self>, call: Call, next: &Stack) -> Answer {
-        let Some(principal) =
-            call.claimed_principal().filter(|_| call.route.kind.is_some() || call.method == Method::POST)
-        else {
-            return next.run(call);
-        };
-        if !call.method.is_safe() {
-            return Eventual::later(self.clone().write(principal, call, next.clone()));
-        }
-        if call.method != Method::GET || !call.route.is_resource() {
-            return next.run(call);
-        }
-        let route = call.route.clone();
-        next.run(call).then(self, move |guard, reply| {
-            guard.note_read(principal, &route, &reply).then(&(), |(), ()| Eventual::Now(reply))
-        })
+struct Guarding {
+    store: Arc<dyn Records>,
+    tombstones: Arc<Tombstones>,
+    write_timeout: Duration,
+}
+
+impl<S> Guard<S> {
+    pub(crate) fn layer(
+        store: Arc<dyn Records>,
+        tombstones: Arc<Tombstones>,
+        write_timeout: Duration,
+    ) -> impl Layer<S, Service = Self> {
+        let guard = Arc::new(Guarding { store, tombstones, write_timeout });
+        layer_fn(move |inner| Self { guard: guard.clone(), inner })
     }
 }
 
-impl Guard {
-    fn note_read(&self, principal: Principal, route: &Arc<Route>, reply: &Result<Reply, Failure>) -> Eventual<()> {
-        let Ok(ReplyFields { response, outcome, served, .. }) = reply.as_deref() else { return Eventual::Now(()) };
-        match (outcome, response.status()) {
-            (Outcome::Miss | Outcome::Bypass, StatusCode::OK) => self.store.note_etag(principal, route, None),
+impl<S: Inner> Service<Call> for Guard<S> {
+    forward_to_inner!(Reply);
+
+    fn call(&mut self, call: Call) -> Answer {
+        let (guard, route) = (self.guard.clone(), call.route.clone());
+        match call.claimed_principal() {
+            Some(principal) if !call.method.is_safe() => Box::pin(guard.write(principal, call, self.inner.clone())),
+            Some(principal) if call.method == Method::GET && route.is_resource() => {
+                let answer = self.inner.call(call);
+                Box::pin(async move { guard.note_read(principal, &route, answer.await?).await })
+            }
+            _ => Box::pin(self.inner.call(call)),
+        }
+    }
+}
+
+impl Guarding {
+    async fn note_read(&self, principal: Principal, route: &Route, reply: Reply) -> Result<Reply, Failure> {
+        let etag = reply.served.as_ref().and_then(|served| Some((served.etag.as_ref()?, served.version)));
+        match (reply.outcome, reply.status()) {
+            (Outcome::Miss | Outcome::Bypass, StatusCode::OK) => self.store.note_etag(principal, route, None).await,
             // Any token can draw a 404, and a forged one must not lift a guard.
-            (Outcome::Miss | Outcome::Coalesced, StatusCode::NOT_FOUND) if served.is_some() => {
-                self.store.note_etag(principal, route, None)
+            (Outcome::Miss | Outcome::Coalesced, StatusCode::NOT_FOUND) if reply.served.is_some() => {
+                self.store.note_etag(principal, route, None).await;
             }
-            (_, StatusCode::OK) => {
-                match served.as_ref().and_then(|served| Some((served.etag.as_ref()?, served.version))) {
-                    None => Eventual::Now(()),
-                    etag => self.store.note_etag(principal, route, etag),
-                }
-            }
-            _ => Eventual::Now(()),
+            (_, StatusCode::OK) if etag.is_some() => self.store.note_etag(principal, route, etag).await,
+            _ => {}
         }
+        Ok(reply)
     }
 
-    async fn write(self: Arc<Self>, principal: Principal, mut call: Call, next: Stack) -> Result<Reply, Failure> {
+    async fn write(self: Arc<Self>, principal: Principal, mut call: Call, inner: impl Inner) -> Result<Reply, Failure> {
         let (method, route, body) = (call.method.clone(), call.route.clone(), call.body.clone());
         let etag = self.etag_to_match(principal, &call).await;
         if let Some(etag) = &etag {
@@ -75,9 +77,9 @@ impl Guard {
             self.store.hold_etag(principal, &route, etag, self.write_timeout + GUARD_WINDOW).await;
             call.headers.insert(header::IF_MATCH, etag.clone());
         }
-        let mut reply = match self.is_scale_set_deleting(principal, &call, &next).await {
+        let mut reply = match self.is_scale_set_deleting(principal, &call, inner.clone()).await {
             true => Err(Failure::ScaleSetDeleting),
-            false => next.run(call).await,
+            false => inner.oneshot(call).await,
         };
         let status = reply.as_ref().ok().map(|reply| reply.response.status());
         if route.is_resource() && status.is_some_and(|status| ends_record(&method, status)) {
@@ -87,7 +89,7 @@ impl Guard {
             self.store.hold_etag(principal, &route, etag, GUARD_WINDOW).await;
         }
         if status.is_some_and(|status| status.is_success()) {
-            self.note_accepted(principal, &method, &route, body).await;
+            self.tombstones.note_write(principal, &method, &route, body).await;
         }
         if let (Ok(reply), Some(_)) = (&mut reply, etag) {
             reply.outcome = Outcome::GuardedWrite;
@@ -112,23 +114,21 @@ impl Guard {
     }
 
     /// Asks ARM, if the scale set was last seen deleting. In doubt the write goes through.
-    async fn is_scale_set_deleting(&self, principal: Principal, call: &Call, next: &Stack) -> bool {
+    async fn is_scale_set_deleting(&self, principal: Principal, call: &Call, inner: impl Inner) -> bool {
         let is_update = [Method::PUT, Method::PATCH].contains(&call.method) && call.route.is(SCALE_SET);
         let Some(owner) = call.route.own_tracked().filter(|_| is_update) else { return false };
-        if self.tombstones.state(principal, owner) != Some(TombstoneState::Deleting)
-            && !self.store.is_noted_deleting(Key(principal, owner.id)).await
-        {
+        if !self.tombstones.may_be_deleting(principal, owner).await {
             return false;
         }
         let query = Query::parse(call.target.query().unwrap_or_default());
         let target = format!("{}?api-version={}", call.target.path(), query.api_version().unwrap_or_default());
         let Some(mut check) = call.get(&target) else { return false };
-        check.headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+        check.max_age = Duration::ZERO;
         check.is_urgent = true;
-        let Ok(reply) = next.run(check).await else { return false };
+        let Ok(reply) = inner.oneshot(check).await else { return false };
         reply.response.status() == StatusCode::OK
             && reply.served.is_some()
-            && self.tombstones.state(principal, owner) == Some(TombstoneState::Deleting)
+            && self.tombstones.table.state(principal, owner) == Some(TombstoneState::Deleting)
     }
 }
 

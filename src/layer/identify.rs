@@ -1,21 +1,22 @@
-//! Finds each caller's token. `upstream` learns from ARM's answers whether to believe it.
+//! Finds each caller's token. `trust` learns from ARM's answers whether to believe it.
 
 use std::sync::Arc;
 
 use http::{HeaderMap, header};
 use quick_cache::{OptionsBuilder, Weighter, sync::Cache};
+use tower::{Layer, Service, layer::layer_fn};
 
-use super::{Middleware, Stack};
 use crate::{
     arm::claims::bearer_token,
-    call::{Answer, Call},
-    token::Token,
+    message::{Call, Inner, Reply, Token, forward_to_inner},
 };
 
-pub(crate) struct Identify {
+#[derive(Clone)]
+pub(crate) struct Identify<S> {
     /// Keyed by the whole token, since a SHA-256 for each request would cost a tenth of a hit.
     /// The hasher's seed is random, so a caller cannot steer a guess into being compared.
-    tokens: Cache<Vec<u8>, Arc<Token>, TokenWeight>,
+    tokens: Arc<Cache<Vec<u8>, Arc<Token>, TokenWeight>>,
+    inner: S,
 }
 
 #[derive(Clone)]
@@ -27,14 +28,15 @@ impl Weighter<Vec<u8>, Arc<Token>> for TokenWeight {
     }
 }
 
-impl Identify {
+impl<S> Identify<S> {
     /// A token that is forgotten for lack of room proves itself again.
-    pub(crate) fn new(max_bytes: u64) -> Self {
+    pub(crate) fn layer(max_bytes: u64) -> impl Layer<S, Service = Self> {
         let mut options = OptionsBuilder::new();
         // Half is for new tokens, or a flood would push one out before its second request.
         options.weight_capacity(max_bytes).estimated_items_capacity((max_bytes / 2048) as usize).hot_allocation(0.5);
         let options = options.build().expect("both capacities are set");
-        Self { tokens: Cache::with_options(options, TokenWeight, Default::default(), Default::default()) }
+        let tokens = Arc::new(Cache::with_options(options, TokenWeight, Default::default(), Default::default()));
+        layer_fn(move |inner| Self { tokens: tokens.clone(), inner })
     }
 
     fn token(&self, headers: &HeaderMap) -> Option<Arc<Token>> {
@@ -46,9 +48,11 @@ impl Identify {
     }
 }
 
-impl Middleware for Identify {
-    fn handle(self: &Arc<Self>, mut call: Call, next: &Stack) -> Answer {
+impl<S: Inner> Service<Call> for Identify<S> {
+    forward_to_inner!(Reply, S::Future);
+
+    fn call(&mut self, mut call: Call) -> S::Future {
         call.token = self.token(&call.headers);
-        next.run(call)
+        self.inner.call(call)
     }
 }

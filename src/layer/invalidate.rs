@@ -3,11 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use futures_util::future::Either;
 use http::{StatusCode, header};
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
+use tower::{Layer, Service, ServiceExt, layer::layer_fn};
 
-use super::{Middleware, Stack};
 use crate::{
     arm::{
         authentication::{is_anonymous, is_early_refusal},
@@ -16,12 +17,9 @@ use crate::{
         operation::Progress,
         route::Action,
     },
-    body,
-    call::{Answer, Call, Reply},
-    eventual::Eventual,
-    failure::Failure,
+    message::{Answer, Call, Failure, Inner, Reply, forward_to_inner},
     metrics::{Cause, Metrics},
-    store::Store,
+    store::Entries,
 };
 
 /// A poll or an error larger than this is a result, not a status.
@@ -30,46 +28,64 @@ const LARGEST_STATUS: usize = 1 << 20;
 /// Without it, a body that trickles would hold a write's place after its caller has left.
 const STATUS_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(crate) struct Invalidate {
-    pub(crate) store: Arc<dyn Store>,
-    pub(crate) metrics: Arc<Metrics>,
+#[derive(Clone)]
+pub(crate) struct Invalidate<S> {
+    invalidator: Arc<Invalidator>,
     /// The writes under way, which a shutdown waits for.
-    pub(crate) writes: TaskTracker,
-    pub(crate) max_writes: usize,
+    writes: TaskTracker,
+    inner: S,
 }
 
-impl Middleware for Invalidate {
-    fn handle(self: &Arc<Self>, call: Call, next: &Stack) -> Answer {
-        match &call.route.action {
-            Action::Read(_) | Action::Forward | Action::Write(Effect::Nothing) | Action::Poll(Effect::Nothing) => {
-                next.run(call)
-            }
-            // Such a request changes nothing and learns of no operation, and anyone can send it.
-            _ if !call.headers.contains_key(header::AUTHORIZATION) || is_anonymous(&call.route.path) => next.run(call),
-            Action::Write(effect) => Eventual::later(self.clone().write_detached(effect.clone(), call, next.clone())),
-            Action::Poll(effect) => Eventual::later(self.clone().poll(effect.clone(), call, next.clone())),
-        }
+struct Invalidator {
+    entries: Arc<dyn Entries>,
+    metrics: Arc<Metrics>,
+}
+
+impl<S> Invalidate<S> {
+    pub(crate) fn layer(
+        entries: Arc<dyn Entries>,
+        metrics: Arc<Metrics>,
+        writes: TaskTracker,
+    ) -> impl Layer<S, Service = Self> {
+        let invalidator = Arc::new(Invalidator { entries, metrics });
+        layer_fn(move |inner| Self { invalidator: invalidator.clone(), writes: writes.clone(), inner })
     }
 }
 
-impl Invalidate {
-    /// A write goes on, and moves its stamps, even if its caller hangs up.
-    async fn write_detached(self: Arc<Self>, effect: Effect, call: Call, next: Stack) -> Result<Reply, Failure> {
-        if self.writes.len() >= self.max_writes {
-            return Err(Failure::Overloaded("writes under way"));
-        }
-        let write = self.writes.spawn(self.clone().write(effect, call, next));
-        write.await.map_err(|error| Failure::upstream(&error))?
-    }
+impl<S: Inner> Service<Call> for Invalidate<S> {
+    forward_to_inner!(Reply, Either<S::Future, Answer>);
 
-    async fn write(self: Arc<Self>, effect: Effect, call: Call, next: Stack) -> Result<Reply, Failure> {
-        let (method, route, is_proven) = (call.method.clone(), call.route.clone(), is_proven(&call));
-        let mut reply = next.run(call).await;
+    fn call(&mut self, call: Call) -> Self::Future {
+        let effect = match &call.route.action {
+            Action::Write(effect) | Action::Poll(effect) if *effect != Effect::Nothing => effect.clone(),
+            _ => return Either::Left(self.inner.call(call)),
+        };
+        // Such a request changes nothing and learns of no operation, and anyone can send it.
+        if !call.headers.contains_key(header::AUTHORIZATION) || is_anonymous(&call.route.path) {
+            return Either::Left(self.inner.call(call));
+        }
+        let (invalidator, inner) = (self.invalidator.clone(), self.inner.clone());
+        if let Action::Poll(_) = call.route.action {
+            return Either::Right(Box::pin(invalidator.poll(effect, call, inner)));
+        }
+        // A write goes on, and moves its stamps, even if its caller hangs up.
+        let write = self.writes.spawn(invalidator.write(effect, call, inner));
+        Either::Right(Box::pin(async { write.await.map_err(|error| Failure::upstream(&error))? }))
+    }
+}
+
+impl Invalidator {
+    async fn write(self: Arc<Self>, effect: Effect, call: Call, inner: impl Inner) -> Result<Reply, Failure> {
+        let (method, route, is_proven) = (call.method.clone(), call.route.clone(), call.has_trusted_token());
+        let mut reply = inner.oneshot(call).await;
+        if let Err(Failure::Overloaded(_)) = reply {
+            return reply;
+        }
         let status = status_of(&reply);
         let was_let_in = !matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
             && (is_proven || !is_refused_early(&mut reply).await);
         if was_let_in {
-            self.store.bump(effect.stamps()).await;
+            self.entries.invalidate(&effect.stamps()).await;
         }
         let mut cause = Cause::Write;
         if status.is_client_error() || status.is_server_error() {
@@ -90,15 +106,18 @@ impl Invalidate {
         reply
     }
 
-    async fn poll(self: Arc<Self>, effect: Effect, call: Call, next: Stack) -> Result<Reply, Failure> {
-        let is_proven = is_proven(&call);
-        let mut reply = next.run(call).await;
+    async fn poll(self: Arc<Self>, effect: Effect, call: Call, inner: impl Inner) -> Result<Reply, Failure> {
+        let is_proven = call.has_trusted_token();
+        let mut reply = inner.oneshot(call).await;
+        if let Err(Failure::Overloaded(_)) = reply {
+            return reply;
+        }
         let body = short_body(&mut reply).await;
         let progress = Progress::of_poll(status_of(&reply), &body);
         if progress == Progress::Running || !is_proven && is_refused_early(&mut reply).await {
             return reply;
         }
-        self.store.bump(effect.stamps()).await;
+        self.entries.invalidate(&effect.stamps()).await;
         let error = ArmError::parse(&body);
         let is_canceled = progress == Progress::Canceled || error.is_canceled();
         self.metrics.invalidated(if is_canceled { Cause::Canceled } else { Cause::OperationEnd });
@@ -108,10 +127,6 @@ impl Invalidate {
         }
         reply
     }
-}
-
-fn is_proven(call: &Call) -> bool {
-    call.token.as_ref().is_some_and(|token| token.is_trusted(Instant::now()))
 }
 
 /// Whether ARM gave an error that a forged token can draw too. In doubt it did not.
@@ -130,10 +145,9 @@ fn status_of(reply: &Result<Reply, Failure>) -> StatusCode {
 /// A copy of the body, or nothing if it is long. A body that breaks off or trickles fails the reply.
 async fn short_body(reply: &mut Result<Reply, Failure>) -> Bytes {
     let Ok(answer) = reply else { return Bytes::new() };
-    let read = body::buffer(answer.response.body_mut(), |length| length <= LARGEST_STATUS);
-    *reply = Err(match timeout(STATUS_TIMEOUT, read).await {
+    *reply = Err(match timeout(STATUS_TIMEOUT, answer.read(LARGEST_STATUS)).await {
         Ok(Ok(body)) => return body.unwrap_or_default(),
-        Ok(Err(error)) => Failure::upstream(&*error),
+        Ok(Err(failure)) => failure,
         Err(_) => Failure::Timeout,
     });
     Bytes::new()

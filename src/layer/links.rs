@@ -8,16 +8,12 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, header};
 use http_body::{Body as _, Frame};
 use http_body_util::{BodyExt, StreamBody};
 use tokio::time::timeout;
+use tower::{Layer, Service, layer::layer_fn};
 
-use super::{Middleware, Stack};
 use crate::{
     Config, Origin,
-    arm::{effect::Effect, link_scanner::LinkScanner, metadata, operation, route::Action},
-    body::{self, Body},
-    call::{Addressed, Answer, Call, Reply},
-    eventual::Eventual,
-    failure::Failure,
-    outcome::Outcome,
+    arm::{link_scanner::LinkScanner, metadata, operation, route::Action},
+    message::{Addressed, Answer, Body, Call, Failure, Inner, Outcome, Reply, body, forward_to_inner},
 };
 
 /// The headers that link to the request's own operation.
@@ -26,7 +22,14 @@ const POLL_HEADERS: [HeaderName; 3] =
 
 const LARGEST_METADATA: usize = 1 << 20;
 
-pub(crate) struct Links {
+#[derive(Clone)]
+pub(crate) struct Links<S> {
+    names: Arc<Names>,
+    inner: S,
+}
+
+/// What ARM and the proxy are called.
+struct Names {
     upstream: Origin,
     /// Resource Manager's own name, which differs from `upstream` if that is another proxy.
     cloud: Origin,
@@ -35,66 +38,61 @@ pub(crate) struct Links {
     /// For a request that names no usable host.
     listener: String,
     /// How long reading the metadata may take.
-    patience: Duration,
+    read_timeout: Duration,
 }
 
 /// Rewrites the links in the answer to one request.
 struct Rewriter {
-    links: Arc<Links>,
+    names: Arc<Names>,
     addressed: Addressed,
 }
 
-impl Links {
-    pub(crate) fn new(config: &Config) -> Self {
+impl<S> Links<S> {
+    pub(crate) fn layer(config: &Config) -> impl Layer<S, Service = Self> + use<S> {
         let scheme = if config.plain_http { "http" } else { "https" };
-        Self {
+        let names = Arc::new(Names {
             upstream: config.upstream_origin(),
             cloud: config.cloud.origin(),
             public_url: config.public_url.clone(),
             scheme,
             listener: format!("{scheme}://{}", config.listen),
-            patience: config.limits.read_timeout,
-        }
+            read_timeout: config.limits.read_timeout,
+        });
+        layer_fn(move |inner| Self { names: names.clone(), inner })
     }
 }
 
-impl Middleware for Links {
-    fn handle(self: &Arc<Self>, mut call: Call, next: &Stack) -> Answer {
-        let addressed = std::mem::take(&mut call.addressed);
-        let is_metadata = call.route.is_metadata();
+impl<S: Inner> Service<Call> for Links<S> {
+    forward_to_inner!(Reply);
+
+    fn call(&mut self, mut call: Call) -> Answer {
+        let rewriter = Rewriter { names: self.names.clone(), addressed: std::mem::take(&mut call.addressed) };
+        let (route, is_head) = (call.route.clone(), call.method == Method::HEAD);
+        let is_metadata = route.is_metadata();
         if is_metadata {
             call.headers.remove(header::ACCEPT_ENCODING);
         }
-        let effect = match &call.route.action {
-            Action::Write(effect) | Action::Poll(effect) => Some(Box::new(effect.clone())),
-            Action::Read(_) | Action::Forward => None,
-        };
-        let is_head = call.method == Method::HEAD;
-        next.run(call).then(self, move |links, reply| {
-            let Ok(mut reply) = reply else { return Eventual::Now(reply) };
-            let body_may_link = !is_head && (reply.served.is_none() || is_metadata);
+        let answer = self.inner.call(call);
+        Box::pin(async move {
+            let mut reply = answer.await?;
             // A fetch's readers get headers that no entry keeps.
-            let headers_may_link =
-                reply.served.is_none() || matches!(reply.outcome, Outcome::Miss | Outcome::Coalesced);
-            if !body_may_link && !headers_may_link {
-                return Eventual::Now(Ok(reply));
+            if reply.served.is_none() || matches!(reply.outcome, Outcome::Miss | Outcome::Coalesced) {
+                rewriter.headers(reply.response.headers_mut(), &route.action);
             }
-            let rewriter = Rewriter { links: links.clone(), addressed };
-            rewriter.headers(reply.response.headers_mut(), effect.as_deref());
-            if body_may_link && may_be_json(&reply.response) {
-                if is_metadata && reply.response.status().is_success() {
-                    return Eventual::later(rewriter.metadata(reply));
+            if !is_head && (reply.served.is_none() || is_metadata) && may_be_json(&reply.response) {
+                if is_metadata && reply.status().is_success() {
+                    return Box::pin(rewriter.metadata(reply)).await;
                 }
                 rewriter.body(&mut reply);
             }
-            Eventual::Now(Ok(reply))
+            Ok(reply)
         })
     }
 }
 
 impl Rewriter {
     fn link(&self, link: &str) -> Option<String> {
-        let Links { upstream, cloud, public_url, scheme, listener, .. } = &*self.links;
+        let Names { upstream, cloud, public_url, scheme, listener, .. } = &*self.names;
         let rest = upstream.strip(link)?;
         // A caller that knows us by ARM's name may not be able to reach any other.
         let is_called =
@@ -111,7 +109,8 @@ impl Rewriter {
     }
 
     /// Any header may hold a link: Network also sends `Canceled-By-Azure-AsyncOperation`.
-    fn headers(&self, headers: &mut HeaderMap, effect: Option<&Effect>) {
+    fn headers(&self, headers: &mut HeaderMap, action: &Action) {
+        let effect = if let Action::Write(effect) | Action::Poll(effect) = action { Some(effect) } else { None };
         let rewrite = |name: &HeaderName, value: &HeaderValue| {
             let (link, is_poll) = (str::from_utf8(value.as_bytes()).ok()?, POLL_HEADERS.contains(name));
             let is_relative = is_poll && link.starts_with('/') && !link.starts_with("//");
@@ -129,9 +128,7 @@ impl Rewriter {
 
     /// Metadata is rewritten only as a whole.
     async fn metadata(self, mut reply: Reply) -> Result<Reply, Failure> {
-        let reading = body::buffer(reply.response.body_mut(), |length| length <= LARGEST_METADATA);
-        let whole = timeout(self.links.patience, reading).await.map_err(|_| Failure::Timeout)?;
-        match whole.map_err(|error| Failure::upstream(&*error))? {
+        match timeout(self.names.read_timeout, reply.read(LARGEST_METADATA)).await.map_err(|_| Failure::Timeout)?? {
             Some(json) => replace_body(&mut reply, metadata::rewrite(&json, |link| self.link(link)).map(body::whole)),
             None => self.body(&mut reply),
         }
@@ -162,8 +159,7 @@ impl Rewriter {
 
 fn replace_body(reply: &mut Reply, rewritten: Option<Body>) {
     if let Some(body) = rewritten {
-        reply.response.headers_mut().remove(header::CONTENT_LENGTH);
-        *reply.response.body_mut() = body;
+        reply.replace_body(body);
     }
 }
 

@@ -1,54 +1,68 @@
 //! Turns failures into responses, and counts, times and logs every request.
 
-use std::sync::Arc;
+use std::{
+    convert::Infallible,
+    sync::Arc,
+    task::{Context, Poll},
+};
 
-use http::{HeaderName, HeaderValue};
+use futures_util::future::BoxFuture;
+use http::{HeaderName, HeaderValue, Request, Response};
 use tokio::time::Instant;
-use tracing::Level;
+use tower::{Layer, Service, layer::layer_fn};
 
-use super::{Middleware, Stack};
+use super::classify::Classified;
 use crate::{
-    ClientFamily,
-    call::{Answer, Call, Reply},
-    eventual::Eventual,
-    failure::Failure,
+    message::{Body, Reply},
     metrics::Metrics,
 };
 
 const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 
-pub(crate) struct Observe(pub(crate) Arc<Metrics>);
+#[derive(Clone)]
+pub(crate) struct Observe<S> {
+    metrics: Arc<Metrics>,
+    inner: S,
+}
 
-impl Middleware for Observe {
-    fn handle(self: &Arc<Self>, call: Call, next: &Stack) -> Answer {
-        let (kind, client, arrived) = (call.route.kind, call.client, call.arrived);
-        let logged = tracing::enabled!(Level::DEBUG).then(|| (call.method.clone(), call.route.clone()));
-        next.run(call).then(self, move |observe, reply| {
-            let mut reply = reply.unwrap_or_else(Reply::from);
-            let seconds = (Instant::now() - arrived).as_secs_f64();
-            observe.0.answered(kind, reply.outcome, client, seconds);
-            if let Some((method, route)) = logged {
-                let (outcome, client): (&str, &str) = (reply.outcome.into(), client.into());
-                // Never the query, which may be signed.
-                let (path, status) = (route.path.as_str(), reply.response.status().as_u16());
-                tracing::debug!(%method, path, status, outcome, client, seconds, "answered");
-            }
-            add_cache_status(&mut reply);
-            Eventual::Now(Ok(reply))
-        })
+impl<S> Observe<S> {
+    pub(crate) fn layer(metrics: Arc<Metrics>) -> impl Layer<S, Service = Self> + use<S> {
+        layer_fn(move |inner| Self { metrics: metrics.clone(), inner })
     }
 }
 
-/// Answers a request that never became a call.
-pub(crate) fn refuse(metrics: &Metrics, failure: Failure) -> Reply {
-    tracing::debug!(%failure, "refused");
-    let mut reply = Reply::from(failure);
-    metrics.answered(None, reply.outcome, ClientFamily::Other, 0.0);
-    add_cache_status(&mut reply);
-    reply
-}
+impl<S, B> Service<Request<B>> for Observe<S>
+where
+    S: Service<Request<B>, Response = Classified, Error = Infallible, Future: Send + 'static>,
+{
+    type Response = Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response<Body>, Infallible>>;
 
-fn add_cache_status(reply: &mut Reply) {
-    let status = HeaderValue::from_static(reply.outcome.cache_status());
-    reply.response.headers_mut().append(CACHE_STATUS, status);
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        self.inner.poll_ready(context)
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let (metrics, method, arrived) = (self.metrics.clone(), request.method().clone(), Instant::now());
+        let answer = self.inner.call(request);
+        Box::pin(async move {
+            let Ok(Classified { route, client, result }) = answer.await;
+            let Reply { mut response, outcome, .. } = result.unwrap_or_else(Reply::from);
+            let seconds = arrived.elapsed().as_secs_f64();
+            metrics.answered(route.as_ref().and_then(|route| route.kind), outcome, client, seconds);
+            tracing::debug!(
+                %method,
+                // Never the query, which may be signed.
+                path = route.as_ref().map(|route| route.path.as_str()),
+                status = response.status().as_u16(),
+                outcome = <&str>::from(outcome),
+                client = <&str>::from(client),
+                seconds,
+                "answered"
+            );
+            response.headers_mut().append(CACHE_STATUS, HeaderValue::from_static(outcome.cache_status()));
+            Ok(response)
+        })
+    }
 }

@@ -1,141 +1,115 @@
-//! Fetches a paged list whole for the cache: all of it, or none.
+//! Follows a list's links, and merges its pages into one body.
+//!
+//! If it cannot get them all, the caller gets those that were fetched with the link to the rest. So
+//! no page is fetched in vain, and a short list never looks complete.
 
 use std::{sync::Arc, time::Duration};
 
-use ahash::AHashSet;
 use bytes::Bytes;
+use futures_util::future::Either;
 use http::{StatusCode, header};
-use tokio::time::timeout_at;
+use tokio::time::{Instant, timeout_at};
+use tower::{Layer, Service, ServiceExt, layer::layer_fn};
 
-use super::{Middleware, Stack};
 use crate::{
-    Origin,
-    arm::{
-        digest::Digest,
-        page::{self, Page},
-    },
-    body,
-    call::{Answer, Call, Fill, Reply},
-    eventual::Eventual,
-    failure::Failure,
-    offload::{freed_aside, offload},
+    Config, Origin,
+    arm::page::{self, FollowedLinks, Page},
+    message::{Answer, Call, Failure, Inner, Reply, body, forward_to_inner},
+    task::offload,
 };
 
-pub(crate) const MAX_PAGES: usize = 2_000;
-
-pub(crate) struct Paginate {
-    pub(crate) upstream: Origin,
-    /// Counted from the call's arrival. With `None`, no link is followed.
-    pub(crate) patience: Option<Duration>,
+#[derive(Clone)]
+pub(crate) struct Paginate<S> {
+    pager: Arc<Pager>,
+    inner: S,
 }
 
-enum Rest {
+struct Pager {
+    upstream: Origin,
+    /// Counted from the call's arrival.
+    timeout: Duration,
+    max_bytes: usize,
+}
+
+/// A list so far.
+struct List {
+    first: Reply,
     /// The members of each page.
-    Fetched(Vec<Bytes>),
-    /// An error that says nothing about the link, and that the caller should know.
-    Refused(Reply),
-    /// The caller gets the first page, and follows the links itself.
-    Abandoned(&'static str),
+    pages: Vec<Bytes>,
+    next_link: Option<String>,
 }
 
-impl Middleware for Paginate {
-    fn handle(self: &Arc<Self>, call: Call, next: &Stack) -> Answer {
-        if call.fill.is_none() || !call.route.is_list {
-            return next.run(call);
-        }
-        Eventual::later(self.clone().list(call, next.clone()))
+impl<S> Paginate<S> {
+    pub(crate) fn layer(config: &Config) -> impl Layer<S, Service = Self> + use<S> {
+        let (timeout, max_bytes) = (config.limits.list_timeout, config.cache.entry_bytes());
+        let pager = Arc::new(Pager { upstream: config.upstream_origin(), timeout, max_bytes });
+        layer_fn(move |inner| Self { pager: pager.clone(), inner })
     }
 }
 
-impl Paginate {
-    async fn list(self: Arc<Self>, call: Call, next: Stack) -> Result<Reply, Failure> {
-        let mut first = next.run(call.clone()).await?;
-        let Some(json) = whole_page(&first) else { return Ok(first) };
-        let Some(Page { members, next_link: Some(link), is_mergeable }) = parse(&json, Page::may_continue).await else {
-            // All there is, or something that the cache will refuse to store.
+impl<S: Inner> Service<Call> for Paginate<S> {
+    forward_to_inner!(Reply, Either<S::Future, Answer>);
+
+    fn call(&mut self, call: Call) -> Self::Future {
+        match call.route.is_list {
+            true => Either::Right(Box::pin(self.pager.clone().list(call, self.inner.clone()))),
+            false => Either::Left(self.inner.call(call)),
+        }
+    }
+}
+
+impl Pager {
+    async fn list(self: Arc<Self>, call: Call, inner: impl Inner) -> Result<Reply, Failure> {
+        let mut first = inner.clone().oneshot(call.clone()).await?;
+        // Without a link, the page is all there is, or something that `fill` will refuse to store.
+        let Some((members, next_link @ Some(_))) = split(&mut first, Page::may_continue).await else {
             return Ok(first);
         };
-        let rest = match self.patience.filter(|_| is_mergeable) {
-            Some(patience) => {
-                let rest = self.rest(json.slice(members), link, &call, &next);
-                let rest = timeout_at(call.arrived + patience, rest).await;
-                rest.unwrap_or(Ok(Rest::Abandoned("it took too long")))?
-            }
-            None => Rest::Abandoned("its first page cannot be merged"),
-        };
-        match rest {
-            Rest::Fetched(pages) => {
-                first.pages = u32::try_from(pages.len()).ok();
-                let merged = offload(pages.iter().map(Bytes::len).sum(), move || page::merge(pages)).await;
-                *first.response.body_mut() = body::whole(freed_aside(merged));
-                first.response.headers_mut().remove(header::CONTENT_LENGTH);
-                first.response.headers_mut().remove(header::ETAG);
-            }
-            Rest::Refused(reply) => return Ok(reply),
-            Rest::Abandoned(reason) => {
-                tracing::debug!(list = call.route.path.as_str(), reason, "list passes through page by page");
-                first.pages = None;
-            }
+        let mut list = List { first, pages: vec![members], next_link };
+        let rest = timeout_at(call.arrived + self.timeout, self.follow(&mut list, &call, inner)).await;
+        if let Err(reason) = rest.unwrap_or(Err("it took too long")) {
+            tracing::debug!(list = call.route.path.as_str(), reason, "the rest of a list passes through page by page");
         }
+        let List { mut first, pages, next_link } = list;
+        first.pages = pages.len() as u32;
+        let merged = offload(length(&pages), move || page::merge(pages, next_link.as_deref())).await;
+        first.replace_body(body::whole(merged));
+        first.response.headers_mut().remove(header::ETAG);
         Ok(first)
     }
 
-    async fn rest(&self, first: Bytes, mut link: String, call: &Call, next: &Stack) -> Result<Rest, Failure> {
-        let mut pages = vec![first];
-        let mut followed = AHashSet::from([Digest::of(&[call.target.as_str()])]);
-        let fill = call.fill.clone().map(|fill| Arc::new(LaterPage(fill)) as Arc<dyn Fill>);
-        loop {
-            let Some(mut page) =
-                self.upstream.strip(&link).filter(|target| target.starts_with('/')).and_then(|target| call.get(target))
-            else {
-                return Ok(Rest::Abandoned("a link leaves the upstream"));
-            };
-            if !followed.insert(Digest::of(&[page.target.as_str()])) || pages.len() >= MAX_PAGES {
-                return Ok(Rest::Abandoned("its links do not end"));
+    /// Adds pages until the list is whole, or gives the reason for stopping.
+    async fn follow(&self, list: &mut List, call: &Call, inner: impl Inner) -> Result<(), &'static str> {
+        let mut followed = FollowedLinks::default();
+        while let Some(link) = &list.next_link {
+            let page = call.get(followed.follow(&self.upstream, link)?).ok_or("its nextLink is no URL")?;
+            if call.fetch.as_ref().is_some_and(|fetch| list.pages.len() >= fetch.page_budget()) {
+                return Err("it costs more than it saves");
             }
-            if call.fill.as_ref().is_some_and(|fill| !fill.turn_page()) {
-                return Ok(Rest::Abandoned("it costs more than it saves"));
-            }
-            (page.fill, page.is_urgent) = (fill.clone(), true);
-            let reply = next.run(page).await?;
-            let status = reply.response.status();
-            if status.is_server_error() || matches!(status.as_u16(), 401 | 403 | 429) {
-                return Ok(Rest::Refused(reply));
-            }
-            let Some(json) = whole_page(&reply) else {
-                return Ok(Rest::Abandoned("a page failed or was too large"));
-            };
-            let Some(Page { members, next_link, is_mergeable: true }) = parse(&json, |_| true).await else {
-                return Ok(Rest::Abandoned("a page cannot be merged"));
-            };
-            pages.push(json.slice(members));
-            match next_link {
-                Some(next_link) => link = next_link,
-                None => return Ok(Rest::Fetched(pages)),
+            let page = Call { fetch: call.fetch.clone(), is_urgent: true, arrived: Instant::now(), ..page };
+            let mut reply = inner.clone().oneshot(page).await.map_err(|_| "a page got no answer")?;
+            let (members, next_link) = split(&mut reply, |_| true).await.ok_or("a page failed or cannot be merged")?;
+            list.pages.push(members);
+            list.first.memory.append(&mut reply.memory);
+            list.next_link = next_link;
+            if length(&list.pages) > self.max_bytes {
+                return Err("it is too large");
             }
         }
+        Ok(())
     }
 }
 
-/// A list's age counts from its first page alone.
-struct LaterPage(Arc<dyn Fill>);
-
-impl Fill for LaterPage {
-    fn depart(self: Arc<Self>) -> Eventual<()> {
-        Eventual::Now(())
-    }
-
-    fn reserve(&self, bytes: usize) -> bool {
-        self.0.reserve(bytes)
-    }
+/// A page's members and its link, if it can be merged with others.
+async fn split(reply: &mut Reply, is_worth_parsing: fn(&[u8]) -> bool) -> Option<(Bytes, Option<String>)> {
+    let json = body::in_memory(reply.response.body()).filter(|_| reply.status() == StatusCode::OK)?;
+    offload(json.len(), move || {
+        let page = is_worth_parsing(&json).then(|| Page::parse(&json))?.filter(|page| page.is_mergeable)?;
+        Some((json.slice(page.members), page.next_link))
+    })
+    .await
 }
 
-fn whole_page(reply: &Reply) -> Option<Bytes> {
-    reply.pages.filter(|_| reply.response.status() == StatusCode::OK)?;
-    body::in_memory(reply.response.body())
-}
-
-async fn parse(json: &Bytes, is_worth_it: fn(&[u8]) -> bool) -> Option<Page> {
-    let json = json.clone();
-    offload(json.len(), move || is_worth_it(&json).then(|| Page::parse(&json))?).await
+fn length(pages: &[Bytes]) -> usize {
+    pages.iter().map(Bytes::len).sum()
 }

@@ -16,15 +16,20 @@ use hyper_util::{
     service::TowerToHyperService,
 };
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tower::Layer;
 
 use super::listener::Accepted;
 use crate::{
     Config, Origin, Proxy,
-    arm::{claims::bearer_token, digest::Digest, path::ArmPath},
-    failure::error_response,
+    arm::{
+        claims::{Principal, bearer_token},
+        digest::Digest,
+        path::ArmPath,
+    },
+    message::{Entry, failure::error_response},
 };
 
 const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
@@ -107,13 +112,26 @@ async fn list(State(admin): State<Arc<Admin>>, selection: Result<Query<Selection
     let listing = tokio::task::spawn_blocking(move || {
         let prefix = ArmPath::parse(prefix.as_deref().unwrap_or_default().trim());
         let mut entries = admin.proxy.entries();
-        entries.retain(|entry| is_under(&entry.url, &prefix));
-        entries.sort_unstable_by(|a, b| a.url.cmp(&b.url));
+        entries.retain(|(_, entry)| is_under(&entry.url, &prefix));
+        entries.sort_unstable_by(|(_, a), (_, b)| a.url.cmp(&b.url));
         let total = entries.len();
-        entries.truncate(limit.unwrap_or(DEFAULT_ENTRY_LIMIT));
+        let entries: Vec<_> = entries.iter().take(limit.unwrap_or(DEFAULT_ENTRY_LIMIT)).map(summary).collect();
         Json(json!({"total": total, "value": entries})).into_response()
     });
     listing.await.unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
+}
+
+fn summary((principal, entry): &(Principal, Arc<Entry>)) -> Value {
+    json!({
+        // A digest: it tells principals apart, and no more.
+        "principal": principal.0.to_string(),
+        "url": entry.url,
+        "status": entry.status.as_u16(),
+        "age_seconds": entry.age(Instant::now()).as_secs_f64(),
+        "ttl_seconds": entry.life.as_secs_f64(),
+        "bytes": entry.weight(),
+        "members": entry.document.members.len(),
+    })
 }
 
 async fn purge(State(admin): State<Arc<Admin>>, selection: Result<Query<Selection>, QueryRejection>) -> Response {

@@ -24,9 +24,8 @@ use time::{Duration, OffsetDateTime};
 use crate::{
     Cloud, StartError,
     arm::digest::Digest,
-    config::CA_FILE,
-    text_file,
-    tls::{OWN_CA_NAME, read_certificates},
+    config::{CA_FILE, text_file},
+    upstream::tls::{OWN_CA_NAME, read_certificates},
 };
 
 const KEY_FILE: &str = "ca-key.pem";

@@ -14,7 +14,7 @@ use rustls::{
 use tokio_rustls::TlsAcceptor;
 
 use super::authority::Authority;
-use crate::{Config, StartError, text_file, tls::read_certificates};
+use crate::{Config, StartError, config::text_file, upstream::tls::read_certificates};
 
 const FILE_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 const RENEWAL_INTERVAL: Duration = Duration::from_hours(24);

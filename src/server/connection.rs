@@ -1,28 +1,41 @@
 //! Serves one caller's connection straight from the proxy's stack.
 
-use std::{future::poll_fn, sync::Arc, task::Poll, time::Duration};
+use std::{
+    future::poll_fn,
+    pin::{Pin, pin},
+    sync::Arc,
+    task::Poll,
+    time::Duration,
+};
 
-use futures_util::FutureExt;
-use http::{HeaderValue, Request, header};
+use futures_util::{FutureExt, TryFutureExt};
+use http::{HeaderValue, Request, Response, header};
 use hyper::{body::Incoming, service::service_fn};
-use hyper_util::{rt::TokioIo, server::conn::auto};
+use hyper_util::{
+    rt::TokioIo,
+    server::{conn::auto, graceful::GracefulConnection},
+};
+use parking_lot::Mutex;
 use prometheus::IntGauge;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     time::{Instant, sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tower::{BoxError, Service, ServiceExt};
 
 use super::{
     certificates::Certificates,
     listener::Accepted,
     socket::{Socket, Stream},
     streams::Streams,
+    wire::Wire,
 };
 use crate::{
-    Config, Proxy, StartError, call::Reply, config::Limits, eventual::Eventual, failure::Failure, layer::observe,
-    proxy::ResponseFuture, wire::Wire,
+    Config, Proxy, StartError,
+    config::Limits,
+    message::{Body, Failure},
 };
 
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
@@ -31,7 +44,7 @@ const MAX_STREAMS: u32 = 256;
 /// bytes, which take a second trip through the network stack.
 const BYTES_PER_SEND: usize = 2 * 63 * 1024;
 /// How long a connection that is closing may stay silent.
-const CLOSING_PATIENCE: Duration = Duration::from_secs(2);
+const CLOSING_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct DataPort {
     proxy: Proxy,
@@ -65,7 +78,7 @@ impl DataPort {
             return self.serve_http(Socket::new(stream, false), refusal).await;
         }
         let mut first = [0];
-        match self.within_patience(stream.peek(&mut first)).await {
+        match self.within_request_timeout(stream.peek(&mut first)).await {
             Some(Ok(1)) if first == [TLS_HANDSHAKE_RECORD] => self.serve_tls(stream, refusal).await,
             Some(Ok(1)) => {
                 let refusal = Failure::BadRequest(
@@ -83,7 +96,7 @@ impl DataPort {
         refusal: Option<Failure>,
     ) {
         let Some(tls) = &self.tls else { return };
-        match self.within_patience(tls.accept(Wire::new(stream))).await {
+        match self.within_request_timeout(tls.accept(Wire::new(stream))).await {
             Some(Ok(mut stream)) => {
                 let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
                 stream.get_mut().1.set_buffer_limit(Some(BYTES_PER_SEND));
@@ -98,82 +111,94 @@ impl DataPort {
     }
 
     /// Waits for a caller that has not yet made a request.
-    pub(super) async fn within_patience<T>(&self, step: impl Future<Output = T>) -> Option<T> {
+    pub(super) async fn within_request_timeout<T>(&self, step: impl Future<Output = T>) -> Option<T> {
         self.stopping.run_until_cancelled(timeout(self.limits.request_timeout, step)).await?.ok()
     }
 
     /// With a `refusal`, answers only with that, and not for long.
-    fn serve_http(&self, socket: Socket<impl Stream>, refusal: Option<Failure>) -> impl Future<Output = ()> + Send {
-        let is_refused = refusal.is_some();
-        let patience = if is_refused { CLOSING_PATIENCE } else { self.limits.request_timeout };
-        // Held here, by the service, and by each request that is waiting for its answer.
-        let waiting = Arc::new(());
-        let waiter = waiting.clone();
-        let executor = Streams::default();
-        let http = self.http(executor.clone());
-        let service = service_fn(move |request: Request<Incoming>| {
-            let answer = match &refusal {
-                None => self.proxy.answer(request),
-                Some(refusal) => Eventual::Now(Ok(self.refuse(refusal.clone()))),
-            };
-            let waiter = matches!(answer, Eventual::Later(_)).then(|| {
-                executor.expect_wait();
-                waiter.clone()
+    async fn serve_http(&self, socket: Socket<impl Stream>, refusal: Option<Failure>) {
+        let (_open, is_refused) = (Open::count(&self.open), refusal.is_some());
+        let requests = TaskTracker::new();
+        let mut connection = self.connection(socket.share(), refusal, requests.clone());
+        let mut stopping = pin!(self.stopping.cancelled());
+        // One timer for the connection, not one for each request.
+        let mut check = pin!(sleep(if is_refused { CLOSING_TIMEOUT } else { self.limits.request_timeout }));
+        let mut phase = Phase::Open;
+        loop {
+            let ended = poll_fn(|context| match connection.as_mut().poll(context) {
+                Poll::Pending if !matches!(socket.poll_send(context), Poll::Ready(Err(_))) => Poll::Pending,
+                _ => Poll::Ready(()),
             });
-            ResponseFuture::of(answer).inspect(|_| drop(waiter))
-        });
-        let mut connection = Box::pin(http.serve_connection(TokioIo::new(socket.share()), service).into_owned());
-        let mut stopping = Box::pin(self.stopping.cancelled());
-        // One timer for the connection, not one for each request. Only bytes sent count as
-        // life, so a caller gains nothing by trickling a request's head.
-        let mut check = Box::pin(sleep(patience));
-        let mut is_closing = false;
-        let open = Open::count(&self.open);
-        poll_fn(move |context| {
-            let _counted = &open;
-            loop {
-                if connection.as_mut().poll(context).is_ready()
-                    || matches!(socket.poll_send(context), Poll::Ready(Err(_)))
-                {
-                    return Poll::Ready(());
-                }
-                let is_due = check.as_mut().poll(context).is_ready();
-                let is_silent = is_due && !socket.take_progress() && Arc::strong_count(&waiting) <= 2;
-                if is_silent && is_closing {
-                    return Poll::Ready(());
-                } else if !is_closing
-                    && (is_silent || is_due && is_refused || stopping.as_mut().poll(context).is_ready())
-                {
-                    is_closing = true;
-                    connection.as_mut().graceful_shutdown();
-                } else if !is_due {
-                    return Poll::Pending;
-                }
-                let wait = match (is_closing, self.stopping.is_cancelled()) {
-                    (false, _) => self.limits.idle_timeout,
-                    // A request's body or an answer's may still be on its way.
-                    (true, true) => self.limits.request_timeout,
-                    (true, false) => CLOSING_PATIENCE,
-                };
-                check.as_mut().reset(Instant::now() + wait);
+            let next = tokio::select! {
+                biased;
+                () = ended => return,
+                () = &mut stopping, if phase != Phase::Draining => Phase::Draining,
+                // Only bytes sent count as life, so a caller gains nothing by trickling a request's head.
+                () = &mut check => match (phase, socket.take_progress() || !requests.is_empty()) {
+                    (Phase::Open, true) if !is_refused => Phase::Open,
+                    (Phase::Open, _) => Phase::Closing,
+                    (_, true) => phase,
+                    (_, false) => return,
+                },
+            };
+            if phase == Phase::Open && next != Phase::Open {
+                connection.as_mut().graceful_shutdown();
             }
-        })
+            phase = next;
+            check.as_mut().reset(
+                Instant::now()
+                    + match phase {
+                        Phase::Open => self.limits.idle_timeout,
+                        Phase::Closing => CLOSING_TIMEOUT,
+                        // A request's body or an answer's may still be on its way.
+                        Phase::Draining => self.limits.request_timeout,
+                    },
+            );
+        }
     }
 
-    fn http(&self, executor: Streams) -> auto::Builder<Streams> {
+    /// `requests` tracks those that are waiting for their answers.
+    fn connection<S: Stream>(
+        &self,
+        socket: Socket<S>,
+        refusal: Option<Failure>,
+        requests: TaskTracker,
+    ) -> Pin<Box<dyn GracefulConnection<Error = BoxError, Output = Result<(), BoxError>> + Send>> {
+        let is_refused = refusal.is_some();
+        // hyper only lends its service, and cloning ours for each request would slow every hit.
+        let proxy = Mutex::new(self.proxy.clone());
+        let service = service_fn(move |mut request: Request<Incoming>| {
+            if let Some(refusal) = &refusal {
+                request.extensions_mut().insert(refusal.clone());
+            }
+            let mut proxy = proxy.lock();
+            // No layer makes a caller wait to be ready.
+            let _ = ServiceExt::<Request<Incoming>>::ready(&mut *proxy).now_or_never();
+            requests.track_future(
+                proxy.call(request).map_ok(move |response| if is_refused { closing(response) } else { response }),
+            )
+        });
         // Well above our own limits, so that a caller past those gets an error in ARM's shape.
         let head_bytes = 2 * (self.limits.url.as_u64() + self.limits.headers.as_u64()).max(64 * 1024);
-        let mut http = auto::Builder::new(executor);
+        let mut http = auto::Builder::new(Streams);
         http.http1().max_buf_size(head_bytes as usize);
         http.http2().max_header_list_size(head_bytes as u32).max_concurrent_streams(MAX_STREAMS);
-        http
+        Box::pin(http.serve_connection(TokioIo::new(socket), service).into_owned())
     }
+}
 
-    pub(super) fn refuse(&self, failure: Failure) -> Reply {
-        let mut reply = observe::refuse(self.proxy.metrics(), failure);
-        reply.response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
-        reply
-    }
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Open,
+    /// Idle or refused, and asked to close.
+    Closing,
+    /// The server is stopping.
+    Draining,
+}
+
+pub(super) fn closing(mut response: Response<Body>) -> Response<Body> {
+    response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    response
 }
 
 /// Counts a connection for as long as it lives.

@@ -10,22 +10,25 @@ use std::{
 };
 
 use futures_util::FutureExt;
-use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, header};
+use http::{Method, Request, Response, StatusCode, Uri};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn, upgrade::OnUpgrade};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::{io::copy_bidirectional, net::TcpStream, time::timeout};
 
-use super::{connection::DataPort, listener::Accepted};
+use super::{
+    connection::{DataPort, closing},
+    listener::Accepted,
+};
 use crate::{
-    Body, Config, Origin, StartError, body,
-    failure::{Failure, error_response},
+    Config, Origin, StartError,
+    message::{Body, Failure, body, failure::error_response},
     upstream::client::Dialer,
 };
 
 /// A login takes seconds, and clients reconnect, so an abandoned tunnel need not be kept.
 const TUNNEL_LIFE: Duration = Duration::from_secs(3600);
-const LOOKUP_PATIENCE: Duration = Duration::from_secs(2);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct SameName {
     data_port: Arc<DataPort>,
@@ -56,7 +59,7 @@ impl SameName {
         let accepted = Mutex::new(None::<(OnUpgrade, Destination)>);
         let service = service_fn(async |mut request: Request<Incoming>| {
             let destination = match is_over_limit {
-                true => Err(self.data_port.refuse(Failure::Overloaded("connections")).into_response()),
+                true => Err(Failure::Overloaded("connections").to_response()),
                 false => self.destination(request.method(), request.uri()).await,
             };
             Ok::<_, Infallible>(destination.map_or_else(closing, |destination| {
@@ -65,7 +68,7 @@ impl SameName {
             }))
         });
         let greeting = http1::Builder::new().serve_connection(TokioIo::new(stream), service).with_upgrades().boxed();
-        self.data_port.within_patience(greeting).await;
+        self.data_port.within_request_timeout(greeting).await;
         let Some((upgrade, destination)) = accepted.into_inner() else { return };
         let Ok(mut caller) = upgrade.await.map(TokioIo::new) else { return };
         match destination {
@@ -110,11 +113,6 @@ impl SameName {
     }
 }
 
-fn closing(mut response: Response<Body>) -> Response<Body> {
-    response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
-    response
-}
-
 /// Catches a DNS override or an `HTTPS_PROXY` that was meant for clients, and reaches the proxy too.
 pub(super) async fn refuse_own_upstream(config: &Config) -> Result<(), StartError> {
     let upstream = config.upstream_origin();
@@ -124,7 +122,7 @@ pub(super) async fn refuse_own_upstream(config: &Config) -> Result<(), StartErro
     };
     for own in config.connect_listen.into_iter().chain([config.listen]).filter(|own| own.port() == first_hop.port()) {
         let Ok(Ok(mut addresses)) =
-            timeout(LOOKUP_PATIENCE, tokio::net::lookup_host((first_hop.host(), own.port()))).await
+            timeout(LOOKUP_TIMEOUT, tokio::net::lookup_host((first_hop.host(), own.port()))).await
         else {
             continue;
         };

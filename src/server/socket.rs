@@ -15,7 +15,7 @@ use tokio::{
 };
 use tokio_rustls::server::TlsStream;
 
-/// Makes a turn a megabyte long.
+/// Counts as one of tokio's operations, so that a task yields after writing a megabyte.
 const BYTES_PER_OPERATION: usize = 8 * 1024;
 
 pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {

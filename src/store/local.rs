@@ -9,21 +9,17 @@ use std::{
 };
 
 use ahash::RandomState;
+use async_trait::async_trait;
 use http::HeaderValue;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 use quick_cache::{Lifecycle, OptionsBuilder, Weighter, unsync};
 use tokio::time::Instant;
 
-use super::{
-    EntrySummary, GUARD_WINDOW, Key, Look, SETTLING, SourceState, Start, Store, Ticket, Version,
-    entry::Entry,
-    misses::{Miss, Misses, Tally},
-    tombstones::Tombstones,
-};
+use super::{Entries, GUARD_WINDOW, Key, Records, SETTLING, SourceState, Stored};
 use crate::{
     Config,
     arm::{claims::Principal, route::Route, stamp::Stamp},
-    eventual::Eventual,
+    message::{Entry, Sequence, Start, Version},
 };
 
 const CELLS: usize = 1 << 16;
@@ -39,17 +35,15 @@ pub(crate) struct LocalStore {
     clock: Clock,
     /// When each stamp last moved.
     stamps: Cells,
-    slots: RwLock<unsync::Cache<Key, Slot, SlotWeight, RandomState, Floors>>,
-    floors: Floors,
+    slots: RwLock<unsync::Cache<Key, Slot, SlotWeight, RandomState, Evicted>>,
+    evicted: Evicted,
     /// Each slot with an entry holds a clone, so the count is right however a slot goes.
     entry_count: Arc<()>,
     etags: RwLock<unsync::Cache<Key, NotedEtag>>,
-    misses: Mutex<Misses>,
-    tombstones: Arc<Tombstones>,
 }
 
 struct Slot {
-    answered: Ticket,
+    answered: Sequence,
     entry: Option<Arc<Entry>>,
     _counted: Option<Arc<()>>,
 }
@@ -97,17 +91,17 @@ impl Cells {
     }
 }
 
-/// Stands in for the slots that were evicted, so that an older list cannot answer in their place.
+/// When the slots that were evicted had last been answered, so that an older list cannot answer in their place.
 #[derive(Clone)]
-struct Floors(Cells);
+struct Evicted(Cells);
 
-impl Floors {
+impl Evicted {
     fn of(&self, key: &Key) -> &AtomicU64 {
         self.0.at((key.0.0.0 ^ key.1.0) as u64)
     }
 }
 
-impl Lifecycle<Key, Slot> for Floors {
+impl Lifecycle<Key, Slot> for Evicted {
     /// Evicted entries, freed once the operation is over.
     type RequestState = Vec<Slot>;
 
@@ -129,7 +123,7 @@ impl Weighter<Key, Slot> for SlotWeight {
 impl LocalStore {
     pub(crate) fn new(config: &Config) -> Self {
         let max_bytes = config.cache.store_bytes();
-        let floors = Floors(Cells::new());
+        let evicted = Evicted(Cells::new());
         let options = OptionsBuilder::new()
             .weight_capacity(max_bytes)
             .hot_allocation(HOT_SHARE)
@@ -139,12 +133,10 @@ impl LocalStore {
         Self {
             clock: Clock { epoch: Instant::now(), last: AtomicU64::new(0) },
             stamps: Cells::new(),
-            slots: RwLock::new(unsync::Cache::with_options(options, SlotWeight, RandomState::new(), floors.clone())),
-            floors,
+            slots: RwLock::new(unsync::Cache::with_options(options, SlotWeight, RandomState::new(), evicted.clone())),
+            evicted,
             entry_count: Arc::default(),
             etags: RwLock::new(unsync::Cache::new(MAX_ETAGS)),
-            misses: Mutex::new(Misses::new()),
-            tombstones: Arc::new(Tombstones::new(config)),
         }
     }
 
@@ -160,16 +152,17 @@ impl LocalStore {
         self.clock.is_within(self.moves(stamps).max().unwrap_or(0), SETTLING)
     }
 
-    fn answered(&self, key: &Key, slot: Option<&Slot>) -> Ticket {
-        slot.map_or_else(|| Ticket(self.floors.of(key).load(SeqCst)), |slot| slot.answered)
+    fn answered(&self, key: &Key, slot: Option<&Slot>) -> Sequence {
+        slot.map_or_else(|| Sequence(self.evicted.of(key).load(SeqCst)), |slot| slot.answered)
     }
 }
 
-impl Store for LocalStore {
-    fn look(&self, principal: Principal, route: &Arc<Route>) -> Eventual<Look> {
-        let mut look = Look { follows_write: self.follows_write(&route.stamps), ..Look::default() };
+#[async_trait]
+impl Entries for LocalStore {
+    async fn lookup(&self, principal: Principal, route: &Route) -> Stored {
+        let mut stored = Stored { follows_write: self.follows_write(&route.stamps), ..Stored::default() };
         let slots = self.slots.read();
-        for (state, source) in look.sources.iter_mut().zip(route.read().iter().flat_map(|read| &read.sources)) {
+        for (state, source) in stored.sources.iter_mut().zip(route.read().iter().flat_map(|read| &read.sources)) {
             let key = Key(principal, source.url);
             let slot = slots.get(&key);
             *state = SourceState {
@@ -178,60 +171,73 @@ impl Store for LocalStore {
                 entry: slot.and_then(|slot| slot.entry.clone()),
             };
         }
-        Eventual::Now(look)
+        stored
     }
 
-    fn begin(&self, _: Principal, route: &Arc<Route>) -> Eventual<Start> {
-        Eventual::Now(Start {
-            ticket: Ticket(self.clock.tick()),
+    async fn begin(&self, _: Principal, route: &Route) -> Start {
+        Start {
+            sequence: Sequence(self.clock.tick()),
             version: self.version(&route.stamps),
             sent: Instant::now(),
             follows_write: self.follows_write(&route.stamps),
-        })
+        }
     }
 
-    fn finish(&self, principal: Principal, route: &Arc<Route>, entry: Option<Arc<Entry>>) -> Eventual<()> {
+    async fn finish(&self, principal: Principal, route: &Arc<Route>, entry: Option<Arc<Entry>>) {
         if let Some(read) = route.read() {
             let key = Key(principal, read.own().url);
-            let mut evicted = Vec::new();
+            let mut freed = Vec::new();
             let mut slots = self.slots.write();
             let last = slots.peek(&key);
             // Freed after the lock is released: it may be megabytes.
             let _replaced = last.and_then(|slot| slot.entry.clone());
-            let entry = entry.filter(|entry| entry.start.ticket > self.answered(&key, last));
+            let entry = entry.filter(|entry| entry.start.sequence > self.answered(&key, last));
             let _counted = entry.is_some().then(|| self.entry_count.clone());
             slots.insert_with_lifecycle(
                 key,
-                Slot { answered: Ticket(self.clock.tick()), entry, _counted },
-                &mut evicted,
+                Slot { answered: Sequence(self.clock.tick()), entry, _counted },
+                &mut freed,
             );
             drop(slots);
         }
-        Eventual::Now(())
     }
 
-    fn bump(&self, stamps: Vec<Stamp>) -> Eventual<()> {
+    async fn invalidate(&self, stamps: &[Stamp]) {
         for stamp in stamps {
             self.stamps.at(stamp.0).fetch_max(self.clock.tick(), SeqCst);
         }
-        Eventual::Now(())
     }
 
-    fn count_miss(&self, miss: Miss, window: Duration, threshold: usize) -> Eventual<Tally> {
-        Eventual::Now(self.misses.lock().count(miss, window, threshold))
+    fn held(&self) -> Vec<(Principal, Arc<Entry>)> {
+        self.slots.read().iter().filter_map(|(key, slot)| Some((key.0, slot.entry.clone()?))).collect()
     }
 
-    fn spend_misses(&self, family: Key, lists: &[Key]) -> Eventual<()> {
-        self.misses.lock().spend(family, lists);
-        Eventual::Now(())
+    fn size(&self) -> (usize, u64) {
+        (Arc::strong_count(&self.entry_count) - 1, self.slots.read().weight())
     }
 
-    fn note_etag(
-        &self,
-        principal: Principal,
-        route: &Arc<Route>,
-        served: Option<(&HeaderValue, Version)>,
-    ) -> Eventual<()> {
+    fn sweep(&self) {
+        let now = Instant::now();
+        let is_spent = |slot: &Slot| {
+            !self.clock.is_within(slot.answered.0, ANSWER_MEMORY)
+                && !slot.entry.as_ref().is_some_and(|entry| entry.is_of_use(now))
+        };
+        let spent: Vec<_> = self.slots.read().iter().filter(|(_, slot)| is_spent(slot)).map(|(key, _)| *key).collect();
+        // One lock each, so that hits get through in between.
+        for key in spent {
+            let mut slots = self.slots.write();
+            if let Some((_, slot)) = slots.remove_if(&key, is_spent) {
+                self.evicted.of(&key).fetch_max(slot.answered.0, SeqCst);
+                drop(slots);
+            }
+        }
+        self.etags.write().retain(|_, noted| noted.is_live());
+    }
+}
+
+#[async_trait]
+impl Records for LocalStore {
+    async fn note_etag(&self, principal: Principal, route: &Route, served: Option<(&HeaderValue, Version)>) {
         let key = Key(principal, route.id);
         let now = Instant::now();
         let is_noted = match (self.etags.read().get(&key), served) {
@@ -255,53 +261,19 @@ impl Store for LocalStore {
             }
             None => drop(self.etags.write().remove(&key)),
         }
-        Eventual::Now(())
     }
 
-    fn hold_etag(&self, principal: Principal, route: &Route, etag: &HeaderValue, life: Duration) -> Eventual<()> {
+    async fn hold_etag(&self, principal: Principal, route: &Route, etag: &HeaderValue, life: Duration) {
         let held = NotedEtag { etag: etag.clone(), version: None, ends: Instant::now() + life };
         self.etags.write().insert(Key(principal, route.id), held);
-        Eventual::Now(())
     }
 
-    fn noted_etag(&self, principal: Principal, route: &Arc<Route>) -> Eventual<Option<HeaderValue>> {
+    async fn noted_etag(&self, principal: Principal, route: &Route) -> Option<HeaderValue> {
         let etags = self.etags.read();
         let noted = etags.get(&Key(principal, route.id)).filter(|noted| {
             noted.is_live() && noted.version.is_none_or(|version| version == self.version(&route.stamps))
         });
-        Eventual::Now(noted.map(|noted| noted.etag.clone()))
-    }
-
-    fn tombstones(&self) -> Arc<Tombstones> {
-        self.tombstones.clone()
-    }
-
-    fn entries(&self) -> Vec<EntrySummary> {
-        let entries: Vec<_> =
-            self.slots.read().iter().filter_map(|(key, slot)| Some((key.0, slot.entry.clone()?))).collect();
-        entries.into_iter().map(|(principal, entry)| entry.summary(principal)).collect()
-    }
-
-    fn size(&self) -> (usize, u64) {
-        (Arc::strong_count(&self.entry_count) - 1, self.slots.read().weight())
-    }
-
-    fn sweep(&self) {
-        let now = Instant::now();
-        let is_spent = |slot: &Slot| {
-            !self.clock.is_within(slot.answered.0, ANSWER_MEMORY)
-                && !slot.entry.as_ref().is_some_and(|entry| entry.is_of_use(now))
-        };
-        let spent: Vec<_> = self.slots.read().iter().filter(|(_, slot)| is_spent(slot)).map(|(key, _)| *key).collect();
-        // One lock each, so that hits get through in between.
-        for key in spent {
-            let mut slots = self.slots.write();
-            if let Some((_, slot)) = slots.remove_if(&key, is_spent) {
-                self.floors.of(&key).fetch_max(slot.answered.0, SeqCst);
-                drop(slots);
-            }
-        }
-        self.etags.write().retain(|_, noted| noted.is_live());
+        noted.map(|noted| noted.etag.clone())
     }
 }
 

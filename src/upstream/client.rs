@@ -2,28 +2,33 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::TryFutureExt;
-use http::Uri;
+use bytes::Bytes;
+use http::{Request, Uri};
+use http_body_util::Full;
 use hyper_rustls::HttpsConnectorBuilder;
 use hyper_util::{
     client::{
-        legacy::connect::{HttpConnector, proxy::Tunnel},
+        legacy::{
+            Client,
+            connect::{HttpConnector, proxy::Tunnel},
+        },
         proxy::matcher::{Intercept, Matcher},
     },
-    rt::TokioIo,
+    rt::{TokioExecutor, TokioIo, TokioTimer},
 };
 use rustls::{client::WebPkiServerVerifier, crypto::aws_lc_rs::default_provider};
 use tokio::net::TcpStream;
 use tower::{BoxError, ServiceExt, service_fn};
 
-use super::{
-    Transport,
-    pool::{Connect, Pool},
-    verifier::LoopAware,
-};
-use crate::{Config, StartError, tls, wire::Wire};
+use super::{Transport, tls, verifier::LoopAware};
+use crate::{Config, StartError};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Azure's front doors close a connection that has been idle for 61 s.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(50);
+const MAX_IDLE: usize = 256;
+/// An idle connection keeps its buffer. ARM's longest heads, with two signed links, take an eighth of this.
+const READ_BUFFER: usize = 64 * 1024;
 
 /// Opens TCP connections to other hosts, through the environment's proxy if it names one for them.
 #[derive(Clone)]
@@ -62,12 +67,6 @@ impl Dialer {
 
 /// HTTP/1.1 only, so that one stalled connection holds up one call.
 pub(crate) fn transport(config: &Config) -> Result<Transport, StartError> {
-    let pool = Pool::new(connector(config)?);
-    Ok(Transport::new(service_fn(move |request| pool.clone().send(request)), config.limits.read_timeout))
-}
-
-/// Opens connections to the upstream.
-pub(crate) fn connector(config: &Config) -> Result<Box<Connect>, StartError> {
     let origin = config.upstream_origin();
     let roots = tls::roots(&origin, config.upstream_ca.as_deref())?;
     let mut client = tls::client_with(roots.clone())?;
@@ -76,11 +75,20 @@ pub(crate) fn connector(config: &Config) -> Result<Box<Connect>, StartError> {
         client.dangerous().set_certificate_verifier(Arc::new(LoopAware(verifier)));
     }
     let dialer = Dialer::from_env();
-    let tcp = service_fn(move |destination| {
-        Box::pin(dialer.clone().dial(destination).map_ok(|tcp| TokioIo::new(Wire::new(tcp.into_inner()))))
-    });
+    let tcp = service_fn(move |destination| Box::pin(dialer.clone().dial(destination)));
     let connector =
         HttpsConnectorBuilder::new().with_tls_config(client).https_or_http().enable_http1().wrap_connector(tcp);
-    let upstream = Uri::from(&origin);
-    Ok(Box::new(move || Box::pin(connector.clone().oneshot(upstream.clone()))))
+    let client = Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .pool_idle_timeout(IDLE_TIMEOUT)
+        .pool_max_idle_per_host(MAX_IDLE)
+        .http1_max_buf_size(READ_BUFFER)
+        .build(connector);
+    let address = move |mut request: Request<Full<Bytes>>| {
+        let mut uri = std::mem::take(request.uri_mut()).into_parts();
+        (uri.scheme, uri.authority) = (Some(origin.scheme.clone()), Some(origin.authority.clone()));
+        *request.uri_mut() = Uri::from_parts(uri).unwrap_or_default();
+        request
+    };
+    Ok(Transport::new(client.map_request(address), config.limits.read_timeout))
 }

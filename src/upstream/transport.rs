@@ -1,30 +1,24 @@
 //! Whatever carries requests to ARM, with its answers inflated and watched for stalls.
 
-use std::{
-    convert::Infallible,
-    future::ready,
-    pin::Pin,
-    sync::Arc,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::{io, time::Duration};
 
+use async_compression::tokio::bufread::GzipDecoder;
 use bytes::Bytes;
-use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
+use futures_util::TryStreamExt;
 use http::{Request, Response, header};
-use http_body::{Frame, SizeHint};
-use http_body_util::Full;
-use tokio::time::{Sleep, sleep};
-use tower::{BoxError, Service, ServiceExt};
-use tower_http::decompression::Decompression;
+use http_body::Frame;
+use http_body_util::{BodyExt, Full, StreamBody};
+use tokio_util::io::{ReaderStream, StreamReader};
+use tower::{BoxError, Service, ServiceExt, util::BoxCloneSyncService};
+use tower_http::timeout::TimeoutBody;
 
-use crate::body::{self, Body};
+use crate::message::{Body, Failure, body};
 
-type Sender = dyn Fn(Request<Full<Bytes>>) -> BoxFuture<'static, Result<Response<Body>, BoxError>> + Send + Sync;
+const INFLATED_CHUNK: usize = 64 * 1024;
 
 /// Carries requests to ARM: an HTTP client, or any service that stands in for one.
 #[derive(Clone)]
-pub struct Transport(Arc<Sender>);
+pub struct Transport(BoxCloneSyncService<Request<Full<Bytes>>, Response<Body>, BoxError>);
 
 impl Transport {
     /// Sends through `service`. A body that stays silent for `stall_timeout` fails.
@@ -35,62 +29,32 @@ impl Transport {
         S::Error: Into<BoxError>,
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
-        Self(Arc::new(move |request| {
-            let response = service.clone().oneshot(request);
-            let watch = move |body| body::streamed(Watched { body, stall_timeout, stalled: None });
-            Box::pin(response.map_ok(move |response| response.map(watch)).map_err(Into::into))
-        }))
+        let watch = move |mut response: Response<B>| match response.body().size_hint().exact() {
+            Some(0) => response.map(|_| body::whole("")),
+            length => {
+                // `TimeoutBody` hides the length.
+                response.headers_mut().extend(length.map(|length| (header::CONTENT_LENGTH, length.into())));
+                inflate(response.map(|body| body::streamed(TimeoutBody::new(stall_timeout, body))))
+            }
+        };
+        Self(BoxCloneSyncService::new(service.map_response(watch).map_err(Into::into)))
     }
 
-    pub(super) fn send(&self, request: Request<Full<Bytes>>) -> BoxFuture<'static, Result<Response<Body>, BoxError>> {
-        (self.0)(request)
+    pub(super) async fn send(&self, request: Request<Full<Bytes>>) -> Result<Response<Body>, Failure> {
+        self.0.clone().oneshot(request).await.map_err(|error| Failure::upstream(&*error))
     }
 }
 
-/// Inflates a gzipped answer as it is read. Any other keeps its known length.
-pub(super) fn inflate(response: Response<Body>) -> Response<Body> {
-    if !response.headers().contains_key(header::CONTENT_ENCODING) {
+/// tower-http's layer would stop after the first member of a gzip.
+fn inflate(mut response: Response<Body>) -> Response<Body> {
+    if response.headers().get(header::CONTENT_ENCODING).is_none_or(|encoding| encoding != "gzip") {
         return response;
     }
-    // tower-http offers its decoder only as a layer.
-    let mut response = Some(response);
-    let answer = tower::service_fn(move |_: Request<()>| {
-        ready(Ok::<_, Infallible>(response.take().unwrap_or_else(|| Response::new(body::whole("")))))
-    });
-    let Ok(response) = Decompression::new(answer).call(Request::new(())).now_or_never().expect("the answer is ready");
-    response.map(body::streamed)
-}
-
-pin_project_lite::pin_project! {
-    /// Unlike tower-http's `TimeoutBody`, this tells its length, and needs no timer unless it has to wait.
-    #[project = WatchedFields]
-    struct Watched<B> {
-        #[pin]
-        body: B,
-        stall_timeout: Duration,
-        stalled: Option<Pin<Box<Sleep>>>,
-    }
-}
-
-impl<B: http_body::Body<Error: Into<BoxError>>> http_body::Body for Watched<B> {
-    type Data = B::Data;
-    type Error = BoxError;
-
-    fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<B::Data>, BoxError>>> {
-        let WatchedFields { body, stall_timeout, stalled } = self.project();
-        if let Poll::Ready(frame) = body.poll_frame(context) {
-            *stalled = None;
-            return Poll::Ready(frame.map(|frame| frame.map_err(Into::into)));
-        }
-        let stalled = stalled.get_or_insert_with(|| Box::pin(sleep(*stall_timeout)));
-        stalled.as_mut().poll(context).map(|()| Some(Err("the body stalled".into())))
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
-    }
+    response.headers_mut().remove(header::CONTENT_ENCODING);
+    response.headers_mut().remove(header::CONTENT_LENGTH);
+    response.map(|gzip| {
+        let mut decoder = GzipDecoder::new(StreamReader::new(gzip.map_err(io::Error::other).into_data_stream()));
+        decoder.multiple_members(true);
+        body::streamed(StreamBody::new(ReaderStream::with_capacity(decoder, INFLATED_CHUNK).map_ok(Frame::data)))
+    })
 }

@@ -11,7 +11,8 @@ use rustls::{
     pki_types::{CertificateDer, ServerName, UnixTime},
 };
 
-use crate::{failure::Failure, tls::OWN_CA_NAME};
+use super::tls::OWN_CA_NAME;
+use crate::message::Failure;
 
 /// A DNS override that reaches the proxy too shows as an untrusted certificate from its own CA.
 #[derive(Debug)]

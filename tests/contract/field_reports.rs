@@ -214,7 +214,9 @@ async fn list_whose_last_page_fails_is_never_served_short() {
         vec![paging::page(&rig, json!([1]), 1), paging::page(&rig, json!([2, 3]), 2), error(502, "OfPageThree")];
     paging::serve(&rig, pages);
     for _ in 0..2 {
-        assert_eq!(rig.caller.get(&compute("snapshots")).await.json()["error"]["code"], "OfPageThree");
+        let start = rig.caller.get(&compute("snapshots")).await.json();
+        assert_eq!(start["value"], json!([1, 2, 3]));
+        assert_eq!(rig.caller.get(start["nextLink"].as_str().unwrap()).await.json()["error"]["code"], "OfPageThree");
         assert_eq!(rig.last_target().await, paging::page_target(2));
     }
 }

@@ -72,12 +72,13 @@ async fn single_page_with_other_fields_is_stored_as_it_came() {
 }
 
 #[tokio::test]
-async fn refused_page_fails_the_whole_list() {
+async fn refused_page_is_left_for_the_caller_to_ask_for() {
     for status in [401, 403, 500, 503] {
         let rig = Wired::new().await;
         serve(&rig, vec![page(&rig, json!([1]), 1), error(status, "OfPageTwo")]);
         for _ in 0..2 {
-            let reply = rig.caller.get(&list()).await;
+            assert_is_first_page(&rig.caller.get(&list()).await);
+            let reply = rig.caller.get(&page_target(1)).await;
             assert_eq!((reply.status.as_u16(), &reply.json()["error"]["code"]), (status, &json!("OfPageTwo")));
         }
     }
@@ -168,7 +169,9 @@ async fn slow_pages(config: Config, pages: usize) -> Scripted {
 #[tokio::test(start_paused = true)]
 async fn list_past_its_deadline_passes_through_well_before_clients_give_up() {
     let rig = slow_pages(config(""), 100).await;
-    assert_is_first_page(&tokio::time::timeout(Duration::from_secs(40), rig.caller.get(&list())).await.unwrap());
+    let start = tokio::time::timeout(Duration::from_secs(40), rig.caller.get(&list())).await.unwrap().json();
+    let pages = start["value"].as_array().unwrap().len();
+    assert_eq!((pages, &start["nextLink"]), (30, &json!(format!("{PROXY_ORIGIN}{}", page_target(30)))));
 }
 
 #[tokio::test(start_paused = true)]

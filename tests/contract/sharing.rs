@@ -43,7 +43,7 @@ async fn ttl_of_zero_only_shares_fetches_that_leave_after_the_reader_arrived() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn reader_that_arrives_more_than_a_ttl_into_a_fetch_waits_for_the_next() {
+async fn reader_that_arrives_more_than_a_ttl_into_a_fetch_gets_a_later_one() {
     let (rig, url) = (slow(Config::default(), 10, 200, 401).await, vm());
     let replies = join_all([0.0, 4.0, 5.5, 9.0].map(|arrival| rig.get_after(arrival, &url))).await;
     assert_eq!(replies.iter().map(serial).collect::<Vec<_>>(), [1, 1, 2, 2]);

@@ -91,7 +91,7 @@ fn check_members(route: &Route, body: &[u8]) {
 
 fn check_page(body: &[u8]) {
     if let (Some(page), Ok(Value::Object(fields))) = (Page::parse(body), serde_json::from_slice(body)) {
-        let merged: Value = serde_json::from_slice(&page::merge(vec![&body[page.members]])).unwrap();
+        let merged: Value = serde_json::from_slice(&page::merge(vec![&body[page.members]], None)).unwrap();
         assert_eq!(merged["value"], fields["value"], "a merge loses no member");
     }
 }

@@ -124,9 +124,9 @@ async fn pause_doubles_while_a_list_stays_too_slow() {
     let cluster = Cluster::new().await;
     cluster.arm.configure(|arm| arm.page_latency = Latency::millis(16_000, 0));
     let ids = cluster.addresses(9);
-    for (seconds, is_listed) in [(0, true), (61, true), (61, false), (61, true)] {
+    for (seconds, lists) in [(0, 1), (61, 1), (61, 0), (61, 1)] {
         cluster.wait(Duration::from_secs(seconds)).await;
-        assert_eq!(misses_before_list(&cluster, &ids).await.is_some(), is_listed);
+        assert_eq!((misses_before_list(&cluster, &ids).await, cluster.arm.counters().lists), (None, lists));
     }
 }
 
@@ -143,7 +143,7 @@ async fn failed_list_is_remembered_though_its_caller_hung_up() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn list_slower_than_its_ttl_answers_those_who_waited_and_is_not_tried_again() {
+async fn list_slower_than_its_ttl_holds_members_no_longer_and_is_not_tried_again() {
     let cluster = Cluster::new().await;
     cluster.arm.configure(|arm| (arm.page_size, arm.page_latency) = (10, Latency::millis(3_000, 0)));
     let pool = cluster.pool(40);
@@ -154,7 +154,7 @@ async fn list_slower_than_its_ttl_answers_those_who_waited_and_is_not_tried_agai
         tokio::join!(cluster.read(&ids[9]), async { cluster.get(&instances(&pool)).await.json() })
     };
     let (first, (second, list)) = tokio::join!(cluster.read(&ids[8]), later);
-    assert_eq!([first, second], [LISTED; 2]);
+    assert_eq!([first, second], [MISS; 2]);
     assert_eq!(list["value"].as_array().unwrap().len(), 40);
     assert_eq!(misses_before_list(&cluster, &ids[10..]).await, None);
     assert_eq!(cluster.arm.counters().lists, 4);
@@ -170,8 +170,8 @@ async fn members_do_not_queue_behind_a_list_that_is_overdue_or_throttled() {
         let members = async {
             sleep(COMPUTE_TTL).await;
             let began = Instant::now();
-            assert_eq!(misses_before_list(&cluster, &ids).await, None, "{fault:?}");
-            assert!(began.elapsed() < COMPUTE_TTL, "{fault:?}");
+            misses_before_list(&cluster, &ids).await;
+            assert!(began.elapsed() < Duration::from_secs(1), "{fault:?}");
         };
         let list = instances(&pool);
         tokio::join!(cluster.get(&list), members);

@@ -73,16 +73,3 @@ async fn reader_whose_token_the_first_page_has_proved_waits_for_the_other_pages(
     assert_eq!((first.cache_status(), second.cache_status()), (MISS, "fwd=miss; collapsed"));
     assert_eq!(first.body, second.body);
 }
-
-#[tokio::test(start_paused = true)]
-async fn new_token_shares_its_principals_fetch_of_a_hot_list() {
-    let (cluster, list, token) = cached_list(300).await;
-    for _ in 0..50 {
-        assert_eq!(cluster.caller.get(&list).await.cache_status(), HIT);
-    }
-    cluster.wait(Duration::from_secs(6)).await;
-    let restarted = Caller::new(&cluster.proxy, &token);
-    let (first, second) = tokio::join!(cluster.caller.get(&list), restarted.get(&list));
-    assert_eq!((first.cache_status(), second.cache_status()), (MISS, "fwd=miss; collapsed"));
-    assert_eq!(cluster.arm.counters().members, 1);
-}

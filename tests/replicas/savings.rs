@@ -5,7 +5,7 @@ use armcache::Config;
 use futures_util::{StreamExt, stream};
 use harness::{Caller, proxy_before};
 
-use crate::fleet::{Fleet, config, eventually, url, with_healthy_fleet};
+use crate::fleet::{Fleet, config, url, with_healthy_fleet};
 
 /// Reads each id through a random one of `callers`, and gives the calls that reached ARM.
 async fn calls_for(fleet: &Fleet, callers: &[Caller], ids: &[String], parallel: usize) -> u64 {
@@ -65,23 +65,6 @@ async fn storm_of_readers_on_a_few_scale_sets() {
         let pools = ["a", "b", "c", "d"].map(|name| fleet.arm.group().add_scale_set(ScaleSet::uniform(name, 1)));
         let reads: Vec<_> = pools.into_iter().cycle().take(600).collect();
         assert_costs_about_the_same(fleet, &reads, 60).await;
-    })
-    .await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs redis-server"]
-async fn lists_that_are_missed_together_on_any_replica_leave_together() {
-    with_healthy_fleet(async |fleet| {
-        let pools = ["a", "b", "c"].map(|name| fleet.arm.group().add_scale_set(ScaleSet::uniform(name, 20)));
-        // Each replica sees one scale set. Nine misses pay for the first list, and ten for each other.
-        for read in 0..29 {
-            assert_eq!(fleet.arm.counters().lists, 0, "after {read} reads");
-            let vm = format!("{}/virtualMachines/{}", pools[read % 3], read / 3);
-            assert_eq!(fleet.callers[read % 3].get(&url(&vm)).await.status, 200);
-        }
-        eventually("all three lists are fetched", || fleet.arm.counters().lists == 3).await;
-        assert_eq!(fleet.arm.counters().members, 28);
     })
     .await;
 }

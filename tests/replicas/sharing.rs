@@ -159,7 +159,7 @@ async fn refused_token_neither_sets_nor_lifts_a_guard() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn hit_costs_one_round_trip() {
+async fn hit_costs_one_round_trip_and_one_for_its_record() {
     with_healthy_fleet(async |fleet| {
         let addresses: Vec<_> =
             (0..10).map(|number| fleet.arm.group().add_public_ip(&format!("ip-{number}"))).collect();
@@ -170,7 +170,7 @@ async fn hit_costs_one_round_trip() {
         for id in addresses.iter().chain([&list]) {
             assert!(fleet.callers[1].get(&url(id)).await.is_hit());
         }
-        assert_eq!(round_trips() - before, 11.0);
+        assert_eq!(round_trips() - before, 21.0);
     })
     .await;
 }

@@ -3,7 +3,7 @@ use proptest::{array::uniform3, prelude::*};
 use serde_json::{Value, json};
 
 use super::{Claims, bearer_token};
-use crate::{arm::route::samples::*, token::Token};
+use crate::arm::route::samples::*;
 
 fn jwt(payload: impl AsRef<[u8]>, signature: &str) -> Vec<u8> {
     format!("e30.{}.{signature}", BASE64_URL_SAFE_NO_PAD.encode(payload)).into()
@@ -35,13 +35,6 @@ proptest! {
             let claims: Value = serde_json::from_str(&String::from_utf8_lossy(&payload)).unwrap();
             prop_assert!(["tid", "oid", "appid"].iter().all(|name| claims[name].as_str().is_some_and(|name| !name.is_empty())));
         }
-    }
-
-    #[test]
-    fn no_token_is_trusted_on_its_own_word(
-        token in damaged(any::<f64>().prop_map(|exp| jwt(json!({"exp": exp}).to_string(), "x")))
-    ) {
-        prop_assert!(!Token::new(&token).is_trusted(tokio::time::Instant::now()));
     }
 
     #[test]

@@ -17,7 +17,7 @@ proptest! {
             prop_assert_eq!(page.next_link.as_ref(), Some(&link));
             members.push(body[page.members].to_vec());
         }
-        prop_assert_eq!(serde_json::from_slice::<Value>(&merge(members)).unwrap(), json!({"value": pages.concat()}));
+        prop_assert_eq!(serde_json::from_slice::<Value>(&merge(members, None)).unwrap(), json!({"value": pages.concat()}));
     }
 
     #[test]
@@ -28,7 +28,7 @@ proptest! {
         }))
     ) {
         if let (Some(page), Ok(Value::Object(fields))) = (Page::parse(&body), serde_json::from_slice(&body)) {
-            let merged: Value = serde_json::from_slice(&merge(vec![&body[page.members]])).unwrap();
+            let merged: Value = serde_json::from_slice(&merge(vec![&body[page.members]], None)).unwrap();
             prop_assert_eq!(&merged["value"], &fields["value"]);
             let links = fields.iter().filter(|(name, link)| is_link_field(name) && !link.is_null() && *link != "");
             prop_assert!(links.map(|(_, link)| link.as_str()).eq(page.next_link.as_deref().map(Some)));

@@ -1,9 +1,8 @@
 //! An entry as the store holds it: a format byte, a checksum, a line of JSON and the body.
 
-use std::{io::Read, time::Duration};
+use std::time::Duration;
 
 use bytes::Bytes;
-use flate2::read::GzDecoder;
 use http::{HeaderName, HeaderValue, Method, StatusCode};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -11,12 +10,12 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::{
     arm::{document::Document, route::Route},
-    offload::{freed_aside, offload},
-    store::{Start, Ticket, Version, entry::Entry, tombstones::Epitaph},
+    message::{Entry, Sequence, SharedTombstone, Start, Version, gzip},
+    task::offload,
 };
 
 /// Changes with the layout, or with the meaning of any field.
-const FORMAT: u8 = 2;
+const FORMAT: u8 = 3;
 
 #[derive(Serialize, Deserialize)]
 struct Head {
@@ -25,7 +24,7 @@ struct Head {
     headers: Vec<(String, String)>,
     etag: Option<String>,
     pages: u32,
-    ticket: u64,
+    sequence: u64,
     version: u64,
     follows_write: bool,
     life: Duration,
@@ -33,25 +32,18 @@ struct Head {
     length: usize,
     /// False for a body too small to be worth it.
     is_compressed: bool,
-    epitaphs: Vec<Epitaph>,
-}
-
-/// An entry that still has its sightings.
-pub(super) struct Decoded {
-    pub(super) entry: Entry,
-    pub(super) route: Route,
-    pub(super) epitaphs: Vec<Epitaph>,
+    tombstones: Vec<SharedTombstone>,
 }
 
 /// One moment on both clocks. `local` is no later than `store`, so ages err on the old side.
 #[derive(Clone, Copy)]
 pub(super) struct Clocks {
     pub(super) local: Instant,
-    pub(super) store: Ticket,
+    pub(super) store: Sequence,
 }
 
 /// `name` is the entry's key in the store. `None` if a header is not text.
-pub(super) fn encode(name: &str, entry: &Entry, epitaphs: Vec<Epitaph>) -> Option<Vec<u8>> {
+pub(super) fn encode(name: &str, entry: &Entry) -> Option<Vec<u8>> {
     let text = |value: &HeaderValue| str::from_utf8(value.as_bytes()).ok().map(str::to_owned);
     let headers = entry.headers.iter().map(|(name, value)| Some((name.to_string(), text(value)?)));
     let head = Head {
@@ -60,23 +52,21 @@ pub(super) fn encode(name: &str, entry: &Entry, epitaphs: Vec<Epitaph>) -> Optio
         headers: headers.collect::<Option<_>>()?,
         etag: entry.document.etag.as_ref().and_then(text),
         pages: entry.pages,
-        ticket: entry.start.ticket.0,
+        sequence: entry.start.sequence.0,
         version: entry.start.version.0,
         follows_write: entry.start.follows_write,
         life: entry.life,
         life_on_error: entry.life_on_error,
         length: entry.body.len(),
         is_compressed: entry.gzip.is_some(),
-        epitaphs,
+        tombstones: entry.tombstones.clone(),
     };
-    let rest =
-        [&serde_json::to_vec(&head).ok()?[..], b"\n", entry.gzip.as_ref().map_or(&entry.body, |gzip| &gzip.quick)]
-            .concat();
+    let rest = [&serde_json::to_vec(&head).ok()?[..], b"\n", entry.gzip.as_ref().unwrap_or(&entry.body)].concat();
     Some([&[FORMAT][..], &checksum(name, &rest), &rest].concat())
 }
 
 /// `None` for anything but what [`encode`] gave for `name`, and for a body over `max_bytes`.
-pub(super) async fn decode(name: &str, value: Vec<u8>, clocks: Clocks, max_bytes: usize) -> Option<Decoded> {
+pub(super) async fn decode(name: &str, value: Vec<u8>, clocks: Clocks, max_bytes: usize) -> Option<Entry> {
     let (sum, rest) = value.strip_prefix(&[FORMAT])?.split_first_chunk()?;
     if *sum != checksum(name, rest) {
         return None;
@@ -87,9 +77,9 @@ pub(super) async fn decode(name: &str, value: Vec<u8>, clocks: Clocks, max_bytes
     offload(head.length, move || rebuild(head, payload, clocks)).await
 }
 
-fn rebuild(head: Head, payload: Bytes, clocks: Clocks) -> Option<Decoded> {
+fn rebuild(head: Head, payload: Bytes, clocks: Clocks) -> Option<Entry> {
     let (body, gzip) =
-        if head.is_compressed { (inflate(&payload, head.length)?, Some(payload.into())) } else { (payload, None) };
+        if head.is_compressed { (gzip::inflate(&payload, head.length)?, Some(payload)) } else { (payload, None) };
     let status = StatusCode::from_u16(head.status).ok()?;
     let route = Route::new(&Method::GET, &head.url, None);
     let mut document = match status {
@@ -98,8 +88,10 @@ fn rebuild(head: Head, payload: Bytes, clocks: Clocks) -> Option<Decoded> {
     };
     document.etag = head.etag.and_then(|etag| etag.try_into().ok());
     let header = |(name, value): (String, String)| Some((HeaderName::try_from(name).ok()?, value.try_into().ok()?));
-    let age = Duration::from_micros(clocks.store.0.saturating_sub(head.ticket));
-    let entry = Entry {
+    let age = Duration::from_micros(clocks.store.0.saturating_sub(head.sequence));
+    Some(Entry {
+        unlearned: Some(std::mem::take(&mut document.seen)).into(),
+        tombstones: head.tombstones,
         url: head.url,
         status,
         headers: head.headers.into_iter().map(header).collect::<Option<_>>()?,
@@ -109,7 +101,7 @@ fn rebuild(head: Head, payload: Bytes, clocks: Clocks) -> Option<Decoded> {
         pages: head.pages,
         hits: Default::default(),
         start: Start {
-            ticket: Ticket(head.ticket),
+            sequence: Sequence(head.sequence),
             version: Version(head.version),
             sent: clocks.local.checked_sub(age)?,
             follows_write: head.follows_write,
@@ -117,14 +109,7 @@ fn rebuild(head: Head, payload: Bytes, clocks: Clocks) -> Option<Decoded> {
         life: head.life,
         life_on_error: head.life_on_error,
         generation: Entry::next_generation(),
-    };
-    Some(Decoded { entry, route, epitaphs: head.epitaphs })
-}
-
-fn inflate(gzip: &[u8], length: usize) -> Option<Bytes> {
-    let mut body = vec![0; length];
-    GzDecoder::new(gzip).read_exact(&mut body).ok()?;
-    Some(freed_aside(body))
+    })
 }
 
 /// Covers the key too, so that a value that was moved to another principal's key is a miss.

@@ -1,22 +1,25 @@
 //! The decoded entries that a replica keeps, so that a hit moves no body.
 //!
-//! A copy answers only when the store has just named its ticket.
+//! A copy answers only when the store has just named its sequence.
 
 use std::sync::Arc;
 
 use ahash::RandomState;
 use parking_lot::RwLock;
 use quick_cache::{Weighter, unsync};
-use tokio::{sync::Semaphore, time::Instant};
+use tokio::time::Instant;
 
-use crate::store::{EntrySummary, Key, Ticket, Version, entry::Entry};
-
-const TURNS: usize = 256;
+use crate::{
+    arm::claims::Principal,
+    message::{Entry, Sequence, Version},
+    store::Key,
+    task::InFlight,
+};
 
 pub(super) struct Copies {
     entries: RwLock<unsync::Cache<Key, Arc<Entry>, EntryWeight, RandomState>>,
-    /// By hash of the key, so that many readers of a new entry decode it once.
-    turns: Box<[Semaphore]>,
+    /// So that many readers of a new entry decode it once.
+    loads: InFlight<(Key, u64), Option<Arc<Entry>>>,
 }
 
 struct EntryWeight;
@@ -30,7 +33,7 @@ impl Weighter<Key, Arc<Entry>> for EntryWeight {
 impl Copies {
     pub(super) fn new(max_bytes: u64) -> Self {
         let entries = unsync::Cache::with(max_bytes, EntryWeight, RandomState::new(), Default::default());
-        Self { entries: RwLock::new(entries), turns: (0..TURNS).map(|_| Semaphore::new(1)).collect() }
+        Self { entries: RwLock::new(entries), loads: InFlight::default() }
     }
 
     pub(super) fn get(&self, key: Key) -> Option<Arc<Entry>> {
@@ -47,30 +50,29 @@ impl Copies {
         drop(entries);
     }
 
-    /// The entry that began at `ticket` under `version`: `held` if that is the one, or else from `load`.
+    /// The entry that began at `sequence` under `version`: `held` if that is the one, or else from `load`.
     pub(super) async fn resolve(
-        &self,
+        self: &Arc<Self>,
         key: Key,
-        (ticket, version): (Ticket, Version),
+        (sequence, version): (Sequence, Version),
         held: Option<Arc<Entry>>,
-        load: impl Future<Output = Option<Entry>>,
+        load: impl Future<Output = Option<Entry>> + Send + 'static,
     ) -> Option<Arc<Entry>> {
-        let is_named = |entry: &Arc<Entry>| entry.start.ticket == ticket && entry.start.version == version;
-        if let Some(held) = held.filter(is_named) {
+        let is_named = |entry: &Arc<Entry>| entry.start.sequence == sequence && entry.start.version == version;
+        if let Some(held) = held.filter(is_named).or_else(|| self.get(key).filter(is_named)) {
             return Some(held);
         }
-        let _turn = self.turns[(key.0.0.0 ^ key.1.0) as usize % TURNS].acquire().await;
-        if let Some(loaded) = self.get(key).filter(is_named) {
-            return Some(loaded);
-        }
-        let entry = Arc::new(load.await?);
-        self.set(key, Some(entry.clone()));
-        Some(entry).filter(is_named)
+        let copies = self.clone();
+        let (loading, _) = self.loads.join_or_start((key, sequence.0), async move {
+            let entry = Arc::new(load.await?);
+            copies.set(key, Some(entry.clone()));
+            Some(entry)
+        });
+        loading.result().await?.filter(is_named)
     }
 
-    pub(super) fn summaries(&self) -> Vec<EntrySummary> {
-        let entries: Vec<_> = self.entries.read().iter().map(|(key, entry)| (key.0, entry.clone())).collect();
-        entries.into_iter().map(|(principal, entry)| entry.summary(principal)).collect()
+    pub(super) fn all(&self) -> Vec<(Principal, Arc<Entry>)> {
+        self.entries.read().iter().map(|(key, entry)| (key.0, entry.clone())).collect()
     }
 
     pub(super) fn size(&self) -> (usize, u64) {

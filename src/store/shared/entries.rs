@@ -2,137 +2,124 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::future::join_all;
-use http::StatusCode;
+use async_trait::async_trait;
 use tokio::time::Instant;
 
 use super::{
-    Replica,
-    codec::{self, Clocks, Decoded},
-    etags::RECORD_LIFE,
+    SharedStore,
+    codec::{self, Clocks},
     names,
     script::{self, micros, millis, parse_version, unknown_version},
 };
 use crate::{
-    arm::{claims::Principal, route::Route, types::SCALE_SET},
-    offload::offload,
-    store::{
-        Key, Look, SETTLING, SourceState, Start, Ticket,
-        entry::Entry,
-        sightings,
-        tombstones::{Epitaph, TombstoneState},
-    },
+    arm::{claims::Principal, route::Route, stamp::Stamp},
+    message::{Entry, Sequence, Start},
+    store::{Entries, Key, SETTLING, SourceState, Stored},
+    task::offload,
 };
 
 /// A larger value could hold up the connection for longer than a heartbeat, so it is not kept.
 const LARGEST_VALUE: usize = 16 << 20;
 
-/// What any look may bring back. Only [`CARRIERS`] at a time may bring more, so that a crowd of
+/// What any lookup may bring back. Only [`LARGE_LOOKUPS`] at a time may bring more, so that a crowd of
 /// readers does not pull one large entry many times. The others wait for that copy, or ask for it.
 const SMALL_VALUE: usize = 64 << 10;
-pub(super) const CARRIERS: usize = 2;
+pub(super) const LARGE_LOOKUPS: usize = 2;
 
 /// Longer than from the end of a read until its answer is stored.
 const STORING: Duration = Duration::from_secs(5);
 
 /// Stands for no entry, and for a fetch whose start the store did not see.
-const NO_TICKET: Ticket = Ticket(0);
+const NO_SEQUENCE: Sequence = Sequence(0);
 
-/// A source's version, its mark, its entry's ticket, and that entry if the replica lacks it.
+/// A source's version, its mark, its entry's sequence, and that entry if the replica lacks it.
 type SourceReply = (String, u64, u64, Option<Vec<u8>>);
 
-/// The store's time, the time since a write, the etag recorded, and the sources.
-type LookReply = (u64, u64, Option<Vec<u8>>, Vec<SourceReply>);
+/// The store's time, the time since a write, and the sources.
+type LookupReply = (u64, u64, Vec<SourceReply>);
 
-/// What is known without the store. Another replica may have written at any moment, so a reader
-/// gets no entry, and shares only a fetch that has yet to leave.
-pub(super) fn blind_look() -> Look {
-    let source = |_| SourceState { version: unknown_version(), ..SourceState::default() };
-    Look { sources: std::array::from_fn(source), ..Look::default() }
-}
-
-impl Replica {
-    /// Also records the etag of an answer younger than `max_age`, for the write guard.
-    pub(super) async fn look(&self, principal: Principal, route: &Route, max_age: Duration) -> Option<Look> {
-        let sources = &route.read()?.sources;
-        let resource = Key(principal, route.id);
+impl SharedStore {
+    /// `None` while the store is down.
+    async fn ask(&self, principal: Principal, route: &Route) -> Option<Stored> {
+        let sources = &route.read().filter(|_| self.connection.is_up())?.sources;
+        let permit = self.large_lookups.try_acquire();
         let mut call = script::call(&script::LOOK);
-        call.key(names::answers(principal)).key(names::guard_record(resource));
-        let carrier = self.carriers.try_acquire();
-        call.arg(if carrier.is_ok() { LARGEST_VALUE } else { SMALL_VALUE }).arg(route.id.to_string());
-        call.arg(if route.is_resource() { micros(max_age) } else { 0 }).arg(millis(RECORD_LIFE));
+        call.key(names::answers(principal)).arg(if permit.is_ok() { LARGEST_VALUE } else { SMALL_VALUE });
         let mut known = Vec::with_capacity(sources.len());
         for source in sources {
             let key = Key(principal, source.url);
             let (name, held) = (names::entry(self.upstream, key), self.copies.get(key));
             call.key(&name).key(names::stamps(&source.stamps));
-            let ticket = held.as_ref().map_or(NO_TICKET, |held| held.start.ticket);
-            call.arg(source.url.to_string()).arg(source.stamps.len()).arg(ticket.0);
+            let sequence = held.as_ref().map_or(NO_SEQUENCE, |held| held.start.sequence);
+            call.arg(source.url.to_string()).arg(source.stamps.len()).arg(sequence.0);
             known.push((key, name, held));
         }
 
         let asked = Instant::now();
-        let (now, since_write, etag, replies): LookReply = self.connection.run(&call).await?;
-        let clocks = Clocks { local: asked, store: Ticket(now) };
-        let mut look = Look { follows_write: since_write < micros(SETTLING), ..Look::default() };
-        for ((state, (key, name, held)), reply) in look.sources.iter_mut().zip(known).zip(replies) {
-            let (version, answered, ticket, value) = reply;
-            let (version, ticket) = (parse_version(&version), Ticket(ticket));
-            let entry = match ticket {
-                NO_TICKET => None,
-                _ => {
-                    self.copies.resolve(key, (ticket, version), held, self.load(principal, &name, value, clocks)).await
-                }
+        let (now, since_write, replies): LookupReply = self.connection.run(&call).await?;
+        let clocks = Clocks { local: asked, store: Sequence(now) };
+        let mut stored = Stored { follows_write: since_write < micros(SETTLING), ..Stored::default() };
+        for ((state, (key, name, held)), reply) in stored.sources.iter_mut().zip(known).zip(replies) {
+            let (version, answered, sequence, value) = reply;
+            let (version, sequence) = (parse_version(&version), Sequence(sequence));
+            let entry = match sequence {
+                NO_SEQUENCE => None,
+                _ => self.copies.resolve(key, (sequence, version), held, self.load(name, value, clocks)).await,
             };
-            *state = SourceState { version, answered: Ticket(answered), entry };
+            *state = SourceState { version, answered: Sequence(answered), entry };
         }
-        self.etags.recorded(resource, etag, look.sources[0].version);
-        Some(look)
+        Some(stored)
     }
 
-    /// Decodes another replica's entry, and learns from it which VMs and scale sets are gone.
-    async fn load(&self, principal: Principal, name: &str, value: Option<Vec<u8>>, clocks: Clocks) -> Option<Entry> {
-        let value = match value {
-            Some(value) => value,
-            None => self.connection.run::<Option<_>>(&script::VALUE.key(name)).await??,
-        };
-        let Decoded { mut entry, route, epitaphs } = codec::decode(name, value, clocks, self.max_entry_bytes).await?;
-        let sent = entry.start.sent;
-        self.tombstones.adopt(principal, &route.tracked, &epitaphs, sent);
-        if entry.status == StatusCode::OK {
-            let outdated =
-                sightings::learn(&self.tombstones, principal, &Arc::new(route), &mut entry.document, sent).await;
-            if !outdated.is_empty() {
-                self.connection.bump(&outdated).await;
-            }
+    /// Decodes another replica's entry. `value` is `None` if the lookup did not bring it.
+    fn load(
+        &self,
+        name: String,
+        value: Option<Vec<u8>>,
+        clocks: Clocks,
+    ) -> impl Future<Output = Option<Entry>> + use<> {
+        let (connection, max_bytes) = (self.connection.clone(), self.max_entry_bytes);
+        async move {
+            let value = match value {
+                Some(value) => value,
+                None => connection.run::<Option<_>>(&script::VALUE.key(&name)).await??,
+            };
+            codec::decode(&name, value, clocks, max_bytes).await
         }
-        Some(entry)
+    }
+}
+
+#[async_trait]
+impl Entries for SharedStore {
+    /// Without the store, another replica may have written at any moment. So a reader gets no
+    /// entry, and shares only a fetch that has yet to leave.
+    async fn lookup(&self, principal: Principal, route: &Route) -> Stored {
+        let unknown = |_| SourceState { version: unknown_version(), ..SourceState::default() };
+        let stored = self.ask(principal, route).await;
+        stored.unwrap_or_else(|| Stored { sources: std::array::from_fn(unknown), follows_write: false })
     }
 
-    pub(super) async fn begin(&self, principal: Principal, route: &Route) -> Start {
+    async fn begin(&self, principal: Principal, route: &Route) -> Start {
         let mut call = script::call(&script::BEGIN);
         call.key(names::answers(principal)).key(names::stamps(&route.stamps));
         call.arg(millis(self.read_timeout + STORING));
-        let (ticket, version, follows_write) = match self.connection.run::<(u64, String, u64)>(&call).await {
-            Some((ticket, version, since)) => (Ticket(ticket), parse_version(&version), since < micros(SETTLING)),
-            None => (NO_TICKET, unknown_version(), false),
+        let (sequence, version, follows_write) = match self.connection.run::<(u64, String, u64)>(&call).await {
+            Some((sequence, version, since)) => (Sequence(sequence), parse_version(&version), since < micros(SETTLING)),
+            None => (NO_SEQUENCE, unknown_version(), false),
         };
-        Start { ticket, version, sent: Instant::now(), follows_write }
+        Start { sequence, version, sent: Instant::now(), follows_write }
     }
 
-    pub(super) async fn finish(self: Arc<Self>, principal: Principal, route: Arc<Route>, entry: Option<Arc<Entry>>) {
+    async fn finish(&self, principal: Principal, route: &Arc<Route>, entry: Option<Arc<Entry>>) {
         let Some(read) = route.read() else { return };
         let key = Key(principal, read.own().url);
-        self.share_deletions(principal, &route).await;
         let name = names::entry(self.upstream, key);
         let mut call = script::call(&script::FINISH);
         call.key(names::answers(principal)).key(&name).key(names::stamps(&route.stamps)).arg(key.1.to_string());
-        let entry = entry.filter(|entry| entry.start.ticket != NO_TICKET && entry.is_of_use(Instant::now()));
+        let entry = entry.filter(|entry| entry.start.sequence != NO_SEQUENCE && entry.is_of_use(Instant::now()));
         if let Some(entry) = entry.clone() {
-            let owners = if entry.status == StatusCode::OK { &[][..] } else { &route.tracked };
-            let epitaphs = self.tombstones.epitaphs(principal, owners);
             call = offload(entry.body.len(), move || {
-                append_entry(&mut call, &name, &route, &entry, epitaphs);
+                append_entry(&mut call, &name, &entry);
                 call
             })
             .await;
@@ -150,35 +137,26 @@ impl Replica {
         }
     }
 
-    /// Passes on the scale sets that an answer for `route` has shown as being deleted.
-    async fn share_deletions(self: &Arc<Self>, principal: Principal, route: &Route) {
-        if !route.is(SCALE_SET) {
-            return;
-        }
-        let own = route.own_tracked();
-        let tombstones = self.tombstones.within(Key(principal, own.map_or(route.id, |own| own.collection)));
-        let deleting = tombstones.into_iter().filter(|tombstone| tombstone.state == TombstoneState::Deleting);
-        let ids = deleting.filter_map(|tombstone| Some(tombstone.last_seen?.digest));
-        let ids: Vec<_> = ids.filter(|id| own.is_none_or(|own| own.id == *id)).collect();
-        join_all(ids.into_iter().map(|id| self.note_deleting(Key(principal, id)).into_future())).await;
+    async fn invalidate(&self, stamps: &[Stamp]) {
+        self.connection.bump(stamps).await;
+    }
+
+    fn held(&self) -> Vec<(Principal, Arc<Entry>)> {
+        self.copies.all()
+    }
+
+    fn size(&self) -> (usize, u64) {
+        self.copies.size()
+    }
+
+    fn sweep(&self) {
+        self.copies.sweep();
     }
 }
 
-fn append_entry(
-    call: &mut redis::ScriptInvocation<'_>,
-    name: &str,
-    route: &Route,
-    entry: &Entry,
-    epitaphs: Vec<Epitaph>,
-) {
-    let Some(value) = codec::encode(name, entry, epitaphs).filter(|value| value.len() <= LARGEST_VALUE) else { return };
+fn append_entry(call: &mut redis::ScriptInvocation<'_>, name: &str, entry: &Entry) {
+    let Some(value) = codec::encode(name, entry).filter(|value| value.len() <= LARGEST_VALUE) else { return };
     let remaining = entry.life.max(entry.life_on_error).saturating_sub(entry.age(Instant::now()));
-    call.arg(entry.start.ticket.0).arg(script::version_text(entry.start.version));
+    call.arg(entry.start.sequence.0).arg(script::version_text(entry.start.version));
     call.arg(micros(entry.life)).arg(millis(remaining).max(1)).arg(value);
-    let members = entry.document.members.iter().map(|(id, member)| (id, &member.etag));
-    for (id, etag) in members.chain([(&route.id, &entry.document.etag)]) {
-        if let Some(etag) = etag {
-            call.arg(id.to_string()).arg(etag.as_bytes());
-        }
-    }
 }

@@ -1,73 +1,37 @@
 //! The write guard's records, which any replica may need for the PUT that follows a read.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
+use async_trait::async_trait;
 use http::HeaderValue;
-use tokio::time::Instant;
 
-use super::{Replica, names, script};
+use super::{SharedStore, names, script};
 use crate::{
-    arm::route::Route,
-    eventual::Eventual,
-    store::{GUARD_WINDOW, Key, Version},
+    arm::{claims::Principal, route::Route},
+    message::Version,
+    store::{GUARD_WINDOW, Key, Records},
 };
 
-/// How long after a look its record counts as that of the answer.
-const RECENT: Duration = Duration::from_secs(1);
-pub(super) const RECORD_LIFE: Duration = GUARD_WINDOW.saturating_add(RECENT);
-const MAX_RECENT: usize = 16_384;
-
-/// What the last look at each resource recorded.
-pub(super) struct RecentEtags(quick_cache::sync::Cache<Key, (Arc<[u8]>, Version, Instant)>);
-
-impl RecentEtags {
-    pub(super) fn new() -> Self {
-        Self(quick_cache::sync::Cache::new(MAX_RECENT))
-    }
-
-    pub(super) fn recorded(&self, resource: Key, etag: Option<Vec<u8>>, version: Version) {
-        match etag {
-            Some(etag) => self.0.insert(resource, (etag.into(), version, Instant::now())),
-            None => drop(self.0.remove(&resource)),
-        }
-    }
-
-    fn has(&self, resource: Key, (etag, version): (&HeaderValue, Version)) -> bool {
-        self.0.get(&resource).is_some_and(|(recorded, under, at)| {
-            *recorded == *etag.as_bytes() && under == version && at.elapsed() < RECENT
-        })
-    }
-}
-
-impl Replica {
-    pub(super) fn note_etag(
-        self: &Arc<Self>,
-        resource: Key,
-        route: &Route,
-        served: Option<(&HeaderValue, Version)>,
-    ) -> Eventual<()> {
-        if served.is_some_and(|served| self.etags.has(resource, served)) {
-            return Eventual::Now(());
-        }
-        self.etags.0.remove(&resource);
+#[async_trait]
+impl Records for SharedStore {
+    async fn note_etag(&self, principal: Principal, route: &Route, served: Option<(&HeaderValue, Version)>) {
         let mut call = script::call(&script::NOTE_ETAG);
-        call.key(names::guard_record(resource));
+        call.key(names::guard_record(Key(principal, route.id)));
         if let Some((etag, version)) = served {
             call.arg([script::version_text(version).as_bytes(), etag.as_bytes()].concat());
-            call.arg(script::millis(RECORD_LIFE)).key(names::stamps(&route.stamps));
+            call.arg(script::millis(GUARD_WINDOW)).key(names::stamps(&route.stamps));
         }
-        self.send(call, |_: Option<()>| ())
+        self.connection.run::<()>(&call).await;
     }
 
-    pub(super) fn hold_etag(self: &Arc<Self>, resource: Key, etag: &HeaderValue, life: Duration) -> Eventual<()> {
-        let mut call = script::call(&script::HOLD_ETAG);
-        call.key(names::guard_record(resource)).arg(etag.as_bytes()).arg(script::millis(life));
-        self.send(call, |_: Option<()>| ())
+    async fn hold_etag(&self, principal: Principal, route: &Route, etag: &HeaderValue, life: Duration) {
+        let record = names::guard_record(Key(principal, route.id));
+        self.connection.run::<()>(script::HOLD_ETAG.key(record).arg(etag.as_bytes()).arg(script::millis(life))).await;
     }
 
-    pub(super) fn noted_etag(self: &Arc<Self>, resource: Key, route: &Route) -> Eventual<Option<HeaderValue>> {
+    async fn noted_etag(&self, principal: Principal, route: &Route) -> Option<HeaderValue> {
         let mut call = script::call(&script::NOTED_ETAG);
-        call.key(names::guard_record(resource)).key(names::stamps(&route.stamps));
-        self.send(call, |etag: Option<Option<Vec<u8>>>| etag??.try_into().ok())
+        call.key(names::guard_record(Key(principal, route.id))).key(names::stamps(&route.stamps));
+        self.connection.run::<Option<Vec<u8>>>(&call).await??.try_into().ok()
     }
 }

@@ -10,12 +10,15 @@ use tokio::{
 };
 
 use super::{
-    Replica, names,
+    SharedStore,
+    connection::Connection,
+    names,
     script::{self, millis},
 };
 use crate::{
     arm::route::Route,
-    store::{Key, Lease, Ticket},
+    message::Sequence,
+    store::{Key, peers::Lease},
 };
 
 /// What a dead holder costs.
@@ -43,34 +46,29 @@ impl Referrals {
     }
 }
 
-pub(super) fn without_lease() -> Lease {
-    Lease::Ours(Box::new(()))
-}
-
-impl Replica {
-    /// `lane` differs from the entry's `key` for an unproven token, which must not hold up its claimed principal.
-    pub(super) async fn lease(self: Arc<Self>, lane: Key, key: Key, route: Arc<Route>, floor: Ticket) -> Lease {
+impl SharedStore {
+    pub(super) async fn wait_for_lease(&self, name: Key, key: Key, route: &Route, min_sequence: Sequence) -> Lease {
         let us = script::random();
-        let in_vain = self.referrals.recent_version(lane);
+        let in_vain = self.referrals.recent_version(name);
         let mut holders = Vec::new();
         let mut pause = FIRST_POLL;
         while self.connection.is_up() {
             let mut call = script::call(&script::LEASE);
-            call.key(names::lease(lane)).key(names::entry(self.upstream, key)).key(names::miss_run(lane));
+            call.key(names::lease(name)).key(names::entry(self.upstream, key));
             call.key(names::stamps(&route.stamps));
-            call.arg(&us).arg(millis(LEASE_TIME)).arg(floor.0);
+            call.arg(&us).arg(millis(LEASE_TIME)).arg(min_sequence.0);
             call.arg(in_vain.as_deref().unwrap_or_default());
             let Some((version, is_stored, holder)) = self.connection.run::<(String, bool, Vec<u8>)>(&call).await else {
                 break;
             };
             if is_stored {
-                self.referrals.0.insert(lane, (version, Instant::now()));
+                self.referrals.0.insert(name, (version, Instant::now()));
                 return Lease::Elsewhere;
             }
             if holder == us.as_bytes() {
                 let (guard, dropped) = oneshot::channel();
-                tokio::spawn(self.hold(lane, us, dropped));
-                return Lease::Ours(Box::new(guard));
+                tokio::spawn(hold(self.connection.clone(), name, us, dropped));
+                return Lease::Ours(Some(guard));
             }
             if !holders.contains(&holder) {
                 holders.push(holder);
@@ -81,19 +79,18 @@ impl Replica {
             sleep(pause).await;
             pause = SLOWEST_POLL.min(pause + pause / 2);
         }
-        without_lease()
+        Lease::Ours(None)
     }
+}
 
-    /// Renews the lease until its guard is dropped, and then gives it back.
-    async fn hold(self: Arc<Self>, key: Key, us: String, mut dropped: oneshot::Receiver<()>) {
-        loop {
-            let is_over = timeout(RENEWAL, &mut dropped).await.is_ok();
-            let mut call = script::call(&script::HOLD);
-            call.key(names::lease(key)).arg(&us).arg(if is_over { 0 } else { millis(LEASE_TIME) });
-            self.connection.run::<()>(&call).await;
-            if is_over {
-                return;
-            }
+/// Renews the lease until its guard is dropped, and then gives it back.
+async fn hold(connection: Arc<Connection>, name: Key, us: String, mut dropped: oneshot::Receiver<()>) {
+    loop {
+        let is_over = timeout(RENEWAL, &mut dropped).await.is_ok();
+        let life = if is_over { 0 } else { millis(LEASE_TIME) };
+        connection.run::<()>(script::HOLD.key(names::lease(name)).arg(&us).arg(life)).await;
+        if is_over {
+            return;
         }
     }
 }

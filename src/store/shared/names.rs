@@ -2,7 +2,7 @@
 
 use crate::{
     arm::{claims::Principal, digest::Digest, stamp::Stamp},
-    store::Key,
+    store::{Key, peers::Flag},
 };
 
 pub(super) const HEARTBEAT: &str = "armcache:heartbeat";
@@ -11,7 +11,6 @@ pub(super) fn stamps(stamps: &[Stamp]) -> Vec<String> {
     stamps.iter().map(|stamp| format!("armcache:stamp:{:016x}", stamp.0)).collect()
 }
 
-/// When ARM last answered each of a principal's URLs.
 /// When each of a principal's URLs was last answered.
 pub(super) fn answers(principal: Principal) -> String {
     format!("armcache:ledger:{}", principal.0)
@@ -26,20 +25,15 @@ pub(super) fn lease(key: Key) -> String {
     format!("armcache:lease:{}", digest(&[key.0.0, key.1]))
 }
 
-pub(super) fn miss_run(list: Key) -> String {
-    format!("armcache:misses:{}", digest(&[list.0.0, list.1]))
-}
-
 pub(super) fn guard_record(resource: Key) -> String {
     format!("armcache:etag:{}", digest(&[resource.0.0, resource.1]))
 }
 
-pub(super) fn deleting(scale_set: Key) -> String {
-    format!("armcache:deleting:{}", digest(&[scale_set.0.0, scale_set.1]))
-}
-
-pub(super) fn gate(gate: Digest) -> String {
-    format!("armcache:gate:{gate}")
+pub(super) fn flag(flag: Flag) -> String {
+    match flag {
+        Flag::Gate(gate) => format!("armcache:gate:{gate}"),
+        Flag::Deleting(scale_set) => format!("armcache:deleting:{}", digest(&[scale_set.0.0, scale_set.1])),
+    }
 }
 
 pub(super) fn bucket(bucket: Digest) -> String {

@@ -4,7 +4,7 @@ use std::{sync::LazyLock, time::Duration};
 
 use redis::{Script, ScriptInvocation};
 
-use crate::store::Version;
+use crate::message::Version;
 
 macro_rules! scripts {
     ($($name:ident = $file:literal,)*) => {
@@ -19,7 +19,6 @@ scripts! {
     BEGIN = "begin.lua",
     BUCKET = "bucket.lua",
     BUMP = "bump.lua",
-    COUNT_MISS = "count_miss.lua",
     FINISH = "finish.lua",
     FLAGS = "flags.lua",
     HEARTBEAT = "heartbeat.lua",
@@ -29,14 +28,13 @@ scripts! {
     LOOK = "look.lua",
     NOTE_ETAG = "note_etag.lua",
     NOTED_ETAG = "noted_etag.lua",
-    SPEND_MISSES = "spend_misses.lua",
     VALUE = "value.lua",
 }
 
 /// Longer spans are cut to this, which Lua's numbers hold exactly.
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 
-/// Starts a call. Its first argument is the value for any stamp that it sets.
+/// Starts a call of a script that reads stamps. Its first argument is the value for any stamp that it sets.
 pub(super) fn call(script: &'static Script) -> ScriptInvocation<'static> {
     script.arg(random())
 }

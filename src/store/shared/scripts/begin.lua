@@ -1,5 +1,5 @@
 -- KEYS: answers, stamps. ARGV: random, and the most ms that the fetch can take.
 local version, since_write = version_of(2, #KEYS)
-local ticket = next_ticket(KEYS[1])
+local sequence = next_sequence(KEYS[1])
 keep_all(1, #KEYS, tonumber(ARGV[2]))
-return { ticket, version, since_write }
+return { sequence, version, since_write }

@@ -1,6 +1,6 @@
 -- KEYS: bucket, which exists once ARM has reported it. It holds a level and its time, the most pages
 -- that a list has had, and the calls that are owed to reads under way.
--- ARGV: random, capacity, refill a second, and then one of
+-- ARGV: capacity, refill a second, and then one of
 --   'claim', whether for a whole list, the least level at which a read may leave
 --   'report', the level that ARM gave, the most pages that the replica has seen
 --   'release', calls that were claimed and will not be made
@@ -9,8 +9,8 @@
 -- A replica that dies never gives back the calls that it claimed. So all claims are forgotten
 -- once no read has left or been answered for this many microseconds.
 local LAPSE = 3000000
-local bucket, capacity, per_second, verb = KEYS[1], tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4]
-local first, second = tonumber(ARGV[5]), tonumber(ARGV[6])
+local bucket, capacity, per_second, verb = KEYS[1], tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3]
+local first, second = tonumber(ARGV[4]), tonumber(ARGV[5])
 
 local fields = call('HMGET', bucket, 'level', 'at', 'pages', 'owed', 'active')
 local function field(position, most)

@@ -1,13 +1,13 @@
 -- KEYS: answers, entry, stamps.
--- ARGV: random, URL, and to keep an entry: its ticket, version, life, how many ms to keep it, its
--- value, then pairs of a resource's id and its etag. Returns whether it was kept.
+-- ARGV: random, URL, and to keep an entry: its sequence, version, life, how many ms to keep it, its
+-- value. Returns whether it was kept.
 local MAX_MARKS, MARK_LIFE = 100000, 3600 * 1000000
 local answers, key, url = KEYS[1], KEYS[2], ARGV[2]
 
-local ticket = next_ticket(answers)
+local sequence = next_sequence(answers)
 local is_kept = ARGV[3] and tonumber(ARGV[3]) > answered(answers, url) and ARGV[4] == version_of(3, #KEYS)
 redis.call('UNLINK', key)
-redis.call('ZADD', answers, digits(ticket), url)
+redis.call('ZADD', answers, digits(sequence), url)
 
 -- Two for each one added, so that the set shrinks. Rank 0 is the floor.
 local oldest = redis.call('ZRANGE', answers, 1, 2, 'WITHSCORES')
@@ -23,9 +23,6 @@ end
 if not is_kept then
   return 0
 end
-redis.call('HSET', key, 'ticket', ARGV[3], 'version', ARGV[4], 'life', ARGV[5], 'value', ARGV[7])
-for first = 8, #ARGV, 1000 do
-  redis.call('HSET', key, unpack(ARGV, first, math.min(first + 999, #ARGV)))
-end
+redis.call('HSET', key, 'sequence', ARGV[3], 'version', ARGV[4], 'life', ARGV[5], 'value', ARGV[7])
 keep_all(1, #KEYS, tonumber(ARGV[6]))
 return 1

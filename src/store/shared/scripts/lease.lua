@@ -1,11 +1,11 @@
--- KEYS: lease, entry, miss run, stamps.
--- ARGV: random, holder, the lease's life in ms, the ticket after which an entry's fetch must have
+-- KEYS: lease, entry, stamps.
+-- ARGV: random, holder, the lease's life in ms, the sequence after which an entry's fetch must have
 -- begun to be worth another look, and a version under which another look was in vain.
 -- Returns the stamps' version, whether there is such an entry, and who holds the lease.
 local lease = KEYS[1]
-local version = version_of(4, #KEYS)
-local ticket, life = entry_under(KEYS[2], version)
-if ticket and version ~= ARGV[5] and now - ticket < life and ticket > tonumber(ARGV[4]) then
+local version = version_of(3, #KEYS)
+local sequence, life = entry_under(KEYS[2], version)
+if sequence and version ~= ARGV[5] and now - sequence < life and sequence > tonumber(ARGV[4]) then
   return { version, 1, '' }
 end
 
@@ -15,5 +15,4 @@ if held and string.sub(held, 1, #version) == version and redis.call('PTTL', leas
   return { version, 0, string.sub(held, #version + 1) }
 end
 redis.call('SET', lease, version .. ARGV[2], 'PX', ARGV[3])
-call('ZREM', KEYS[3], 'promoted')
 return { version, 0, ARGV[2] }

@@ -83,7 +83,7 @@ local function version_of(first, last)
 end
 
 -- `answers` is one principal's sorted set of when each URL was last answered. Its member 'floor'
--- stands in for every mark that it lacks, and 'clock' is its last ticket. Being one key, it is
+-- stands in for every mark that it lacks, and 'clock' is its last sequence. Being one key, it is
 -- evicted whole, and the next one starts with a floor above all that was lost.
 local function mark(key, member)
   local score = tonumber(call('ZSCORE', key, member))
@@ -94,25 +94,25 @@ local function answered(answers, url)
   return mark(answers, url) or mark(answers, 'floor') or now
 end
 
-local function next_ticket(answers)
+local function next_sequence(answers)
   local clock = mark(answers, 'clock')
   if not clock or not mark(answers, 'floor') then
     clock = now
     redis.call('DEL', answers)
     redis.call('ZADD', answers, digits(now), 'floor')
   end
-  local ticket = math.max(now, clock + 1)
-  redis.call('ZADD', answers, digits(ticket), 'clock')
+  local sequence = math.max(now, clock + 1)
+  redis.call('ZADD', answers, digits(sequence), 'clock')
   keep(answers, BRIEF_MS)
-  return ticket
+  return sequence
 end
 
--- The ticket and life of an entry that was fetched under `version`.
+-- The sequence and life of an entry that was fetched under `version`.
 local function entry_under(key, version)
-  local fields = call('HMGET', key, 'version', 'ticket', 'life')
-  local ticket, life = tonumber(fields[2]), tonumber(fields[3])
-  if fields[1] == version and ticket and life and ticket > 0 and ticket < 2 ^ 53 then
-    return ticket, life
+  local fields = call('HMGET', key, 'version', 'sequence', 'life')
+  local sequence, life = tonumber(fields[2]), tonumber(fields[3])
+  if fields[1] == version and sequence and life and sequence > 0 and sequence < 2 ^ 53 then
+    return sequence, life
   end
 end
 

@@ -1,0 +1,183 @@
+//! Answers a read from the store. A miss goes down the `fetch` branch, and what is not cacheable to `inner`.
+
+mod directives;
+mod respond;
+
+use std::{
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use http::{StatusCode, header};
+use tower::{Layer, Service, ServiceExt, layer::layer_fn};
+
+use self::directives::CacheDirectives;
+use super::{
+    fill::tells_of_resource,
+    lifetimes::Lifetimes,
+    miss::{Demand, Fetched, Miss},
+};
+use crate::{
+    arm::claims::Principal,
+    message::{Answer, Call, Entry, Failure, Fetch, Inner, Outcome, Reply},
+    store::{Entries, Stored},
+    tombstones::Tombstones,
+};
+
+/// A reader that is told this often to look again asks ARM by itself.
+const MAX_LOOKUPS: usize = 5;
+
+#[derive(Clone)]
+pub(crate) struct Lookup<F, S>(Arc<Cache<F, S>>);
+
+/// Shared, so that a hit clones neither branch.
+struct Cache<F, S> {
+    entries: Arc<dyn Entries>,
+    tombstones: Arc<Tombstones>,
+    lifetimes: Arc<Lifetimes>,
+    fetch: F,
+    inner: S,
+}
+
+/// A cacheable read.
+struct Reader {
+    call: Call,
+    directives: CacheDirectives,
+    /// Whom the token claims to be.
+    principal: Principal,
+    /// The caller's own cap on age, which holds for a stale answer too.
+    cap: Duration,
+}
+
+impl<F: Clone, S> Lookup<F, S> {
+    pub(crate) fn layer(
+        entries: Arc<dyn Entries>,
+        tombstones: Arc<Tombstones>,
+        lifetimes: Arc<Lifetimes>,
+        fetch: F,
+    ) -> impl Layer<S, Service = Self> {
+        layer_fn(move |inner| {
+            let (entries, tombstones, lifetimes) = (entries.clone(), tombstones.clone(), lifetimes.clone());
+            Self(Arc::new(Cache { entries, tombstones, lifetimes, fetch: fetch.clone(), inner }))
+        })
+    }
+}
+
+impl<F: Inner<Miss, Fetched>, S: Inner> Service<Call> for Lookup<F, S> {
+    type Response = Reply;
+    type Error = Failure;
+    type Future = Answer;
+
+    /// A hit needs neither branch, so each is asked only when a call takes it.
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Failure>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, mut call: Call) -> Answer {
+        let is_cacheable = call.route.read().is_some() && call.body.is_empty();
+        let directives = is_cacheable.then(|| CacheDirectives::of(&call.headers)).flatten();
+        let principal = if call.route.is_metadata() { Some(Principal::ANONYMOUS) } else { call.claimed_principal() };
+        let Some((directives, principal)) = directives.zip(principal) else { return self.0.clone().pass_through(call) };
+        let cap = call.max_age.min(directives.max_age).min(self.0.lifetimes.cap_for(&call));
+        call.max_age = cap.min(self.0.lifetimes.ttl(&call.route));
+        if principal == Principal::ANONYMOUS {
+            // Fetched with no token, so that the answer is anyone's.
+            call.headers.remove(header::AUTHORIZATION);
+            call.token = None;
+        }
+        Box::pin(self.0.clone().read(Reader { call, directives, principal, cap }))
+    }
+}
+
+impl<F: Inner<Miss, Fetched>, S: Inner> Cache<F, S> {
+    async fn read(self: Arc<Self>, reader: Reader) -> Result<Reply, Failure> {
+        let mut may_use_list = true;
+        for _ in 0..MAX_LOOKUPS {
+            let stored = self.entries.lookup(reader.principal, &reader.call.route).await;
+            for entry in stored.sources.iter().filter_map(|source| source.entry.as_ref()) {
+                self.tombstones.note_entry(reader.principal, entry).await;
+            }
+            let (is_proven, version) = (reader.is_proven(), stored.sources[0].version);
+            if is_proven && let Some((entry, outcome)) = self.find(&reader, &stored) {
+                return Ok(respond::stored(reader, entry, outcome, version));
+            }
+            let fetched = self.miss(&reader, stored, is_proven, may_use_list).await;
+            if is_failing(&fetched)
+                && let Some(entry) = self.stale(&reader).await
+            {
+                return Ok(respond::stored(reader, &entry, Outcome::Stale, version));
+            }
+            match fetched? {
+                Fetched::Answer(answer) => return Ok(respond::fetched(reader, &answer, version)),
+                Fetched::Stream(reply) => {
+                    let reply = reply.lock().take();
+                    return reply.ok_or_else(|| Failure::Upstream("the answer was lost".into()));
+                }
+                Fetched::Unshared => break,
+                Fetched::LookAgain => may_use_list &= !is_proven,
+            }
+        }
+        self.pass_through(reader.call).await
+    }
+
+    /// The stored answer that is fresh for this reader.
+    fn find<'a>(&self, reader: &Reader, stored: &'a Stored) -> Option<(&'a Arc<Entry>, Outcome)> {
+        let (source, entry) = stored.latest().filter(|(_, entry)| entry.is_fresh_for(&reader.call))?;
+        let (route, is_own) = (&reader.call.route, source == 0);
+        let outcome = match (is_own, entry.status) {
+            (true, StatusCode::OK) => Outcome::Hit,
+            (true, _) if self.tombstones.table.cover(reader.principal, &route.tracked) => Outcome::Tombstone,
+            // Lists are filtered by role, so one that lacks the resource does not show that it is gone.
+            (false, _) if entry.document.members.contains_key(&route.id) => Outcome::Member,
+            _ => return None,
+        };
+        Some((entry, outcome))
+    }
+
+    fn miss(&self, reader: &Reader, stored: Stored, is_proven: bool, may_use_list: bool) -> Answer<Fetched> {
+        let (mut call, principal) = (reader.call.clone(), reader.principal);
+        call.fetch = Some(Arc::new(Fetch::new(principal)));
+        call.is_urgent |= stored.follows_write;
+        let ttl = self.lifetimes.jittered_ttl(&call.route);
+        let miss = Miss { call, principal, is_proven, stored, ttl, demand: Demand::WHOLE, may_use_list };
+        Box::pin(self.fetch.clone().oneshot(miss))
+    }
+
+    /// An expired entry, for the types that prefer it to an error. Never one that a write touched.
+    async fn stale(&self, reader: &Reader) -> Option<Arc<Entry>> {
+        if !reader.is_proven() || !self.lifetimes.outlives_errors(&reader.call.route) {
+            return None;
+        }
+        let stored = self.entries.lookup(reader.principal, &reader.call.route).await;
+        let (source, entry) = stored.latest()?;
+        (source == 0 && entry.age(reader.call.arrived) < entry.life_on_error.min(reader.cap)).then(|| entry.clone())
+    }
+
+    /// Forwards a call. What ARM says is newer than what is stored, which must not be served after it.
+    fn pass_through(self: Arc<Self>, call: Call) -> Answer {
+        let (principal, route) = (call.claimed_principal(), call.route.clone());
+        let answer = self.inner.clone().oneshot(call);
+        Box::pin(async move {
+            let reply = answer.await?;
+            if let Some(principal) = principal.filter(|_| route.read().is_some() && tells_of_resource(reply.status())) {
+                self.entries.finish(principal, &route, None).await;
+            }
+            Ok(reply)
+        })
+    }
+}
+
+impl Reader {
+    /// Whether ARM has vouched for the token. If not, the reader gets nothing that is stored.
+    fn is_proven(&self) -> bool {
+        self.call.token.as_ref().is_none_or(|token| token.is_trusted(self.call.arrived))
+    }
+}
+
+fn is_failing(fetched: &Result<Fetched, Failure>) -> bool {
+    match fetched {
+        Ok(Fetched::Answer(answer)) => answer.entry.status.is_server_error() || answer.entry.status == 429,
+        other => other.is_err(),
+    }
+}

@@ -1,0 +1,111 @@
+//! Tries a read or a poll again after a fault, or after a 429 that is soon over. Never a write.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::{Duration, SystemTime},
+};
+
+use prometheus::IntCounter;
+use tokio::time::{Sleep, sleep};
+use tower::retry::{Policy, RetryLayer};
+
+use crate::{
+    Config,
+    arm::{quota::refusal::retry_after, route::Action},
+    config::RetryConfig,
+    message::{Call, Failure, Reply},
+    metrics::Metrics,
+};
+
+/// The budget counts hundredths of a retry.
+const RETRY: u64 = 100;
+
+/// The policy of tower's `Retry`, which clones it for each call.
+#[derive(Clone)]
+pub(crate) struct RetryReads {
+    retries: Arc<Retries>,
+    retried: u32,
+}
+
+struct Retries {
+    config: RetryConfig,
+    /// tower's own budget counts by time, and has no burst.
+    budget: AtomicU64,
+    max_wait: Duration,
+    read_timeout: Duration,
+    count: IntCounter,
+}
+
+impl RetryReads {
+    pub(crate) fn layer(config: &Config, metrics: &Metrics) -> RetryLayer<Self> {
+        let retries = Arc::new(Retries {
+            config: config.retry.clone(),
+            budget: AtomicU64::new(u64::from(config.retry.budget_burst) * RETRY),
+            max_wait: config.quota.max_wait.min(config.limits.read_timeout),
+            read_timeout: config.limits.read_timeout,
+            count: metrics.counter("retries_total", "Reads and polls that were sent again."),
+        });
+        RetryLayer::new(Self { retries, retried: 0 })
+    }
+}
+
+impl Policy<Call, Reply, Failure> for RetryReads {
+    type Future = Sleep;
+
+    fn clone_request(&mut self, call: &Call) -> Option<Call> {
+        (!matches!(call.route.action, Action::Write(_))).then(|| call.clone())
+    }
+
+    fn retry(&mut self, call: &mut Call, result: &mut Result<Reply, Failure>) -> Option<Sleep> {
+        let (retries, waited) = (&self.retries, call.arrived.elapsed());
+        if self.retried == 0 {
+            retries.earn();
+        }
+        if self.retried == retries.config.max_retries {
+            return None;
+        }
+        let pause = match result.as_ref().ok().and_then(|reply| reply.throttled_for) {
+            // `pace` holds the next attempt at the gate. A poll or a call with no token has none.
+            Some(wait) => {
+                let has_gate = call.token.is_some() && !matches!(call.route.action, Action::Poll(_));
+                (has_gate && waited + wait <= retries.max_wait).then_some(Duration::ZERO)
+            }
+            None => retries
+                .pause(result, self.retried)
+                .filter(|pause| waited + *pause < retries.read_timeout && retries.spend()),
+        }?;
+        retries.count.inc();
+        self.retried += 1;
+        Some(sleep(pause))
+    }
+}
+
+impl Retries {
+    /// Credits the budget for one read.
+    fn earn(&self) {
+        let full = u64::from(self.config.budget_burst) * RETRY;
+        let earned = |saved: u64| (saved < full).then(|| full.min(saved + u64::from(self.config.budget_percent)));
+        let _ = self.budget.try_update(Relaxed, Relaxed, earned);
+    }
+
+    /// Takes one retry from the budget, if it has one.
+    fn spend(&self) -> bool {
+        self.budget.try_update(Relaxed, Relaxed, |saved| saved.checked_sub(RETRY)).is_ok()
+    }
+
+    /// The pause before the next attempt; `None` if that would end no better, or ARM asks for more than `max_wait`.
+    fn pause(&self, result: &Result<Reply, Failure>, retried: u32) -> Option<Duration> {
+        let asked = match result {
+            Err(Failure::Upstream(_)) => Duration::ZERO,
+            Ok(reply) if matches!(reply.response.status().as_u16(), 502..=504) => {
+                retry_after(reply.response.headers(), SystemTime::now()).unwrap_or_default()
+            }
+            _ => return None,
+        };
+        let half = self.config.backoff.saturating_mul(2u32.saturating_pow(retried)).min(self.config.max_backoff) / 2;
+        (asked <= self.max_wait).then(|| asked.max(half.saturating_add(half.mul_f64(fastrand::f64()))))
+    }
+}

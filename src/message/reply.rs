@@ -1,0 +1,62 @@
+//! A response on its way up the stack, with what the lower layers know of it.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{HeaderValue, Response, StatusCode, header};
+
+use super::{Body, Entry, Failure, Outcome, Reservation, Start, Version, body};
+
+pub(crate) struct Reply {
+    pub(crate) response: Response<Body>,
+    pub(crate) outcome: Outcome,
+    /// Set by `lookup` when the body is an entry's, or a part of one. Such a body holds no links.
+    pub(crate) served: Option<Served>,
+    /// When the request left, if it was for the cache. Set by `collect`.
+    pub(crate) start: Option<Start>,
+    /// The room that the body takes while it is read for the cache. Set by `collect`.
+    pub(crate) memory: Vec<Reservation>,
+    /// How many of ARM's pages make up the body. Set by `paginate`.
+    pub(crate) pages: u32,
+    /// How long a throttling 429 asks us to wait. Set by `pace`.
+    pub(crate) throttled_for: Option<Duration>,
+}
+
+pub(crate) struct Served {
+    pub(crate) entry: Arc<Entry>,
+    /// The read's own stamps when it arrived.
+    pub(crate) version: Version,
+    /// From the header, or else the body.
+    pub(crate) etag: Option<HeaderValue>,
+}
+
+impl Reply {
+    pub(crate) fn new(response: Response<Body>, outcome: Outcome) -> Self {
+        Self { response, outcome, served: None, start: None, memory: Vec::new(), pages: 1, throttled_for: None }
+    }
+
+    pub(crate) fn status(&self) -> StatusCode {
+        self.response.status()
+    }
+
+    /// The body, if it ends within `limit` bytes. It can still be sent on afterwards.
+    pub(crate) async fn read(&mut self, limit: usize) -> Result<Option<Bytes>, Failure> {
+        body::buffer(self.response.body_mut(), |length| length <= limit).await
+    }
+
+    pub(crate) fn replace_body(&mut self, body: Body) {
+        self.response.headers_mut().remove(header::CONTENT_LENGTH);
+        *self.response.body_mut() = body;
+    }
+}
+
+impl From<Failure> for Reply {
+    fn from(failure: Failure) -> Self {
+        let outcome = match failure {
+            Failure::Throttled { .. } => Outcome::Throttled,
+            Failure::ScaleSetDeleting => Outcome::RefusedWrite,
+            _ => Outcome::Error,
+        };
+        Self::new(failure.to_response(), outcome)
+    }
+}

@@ -1,0 +1,48 @@
+//! Leases, flags and quota buckets in the store.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::{SharedStore, names, script};
+use crate::{
+    arm::route::Route,
+    message::Sequence,
+    store::{
+        Key,
+        peers::{Balance, Draw, Flag, Lease, Peers, SharedBucket},
+    },
+};
+
+#[async_trait]
+impl Peers for SharedStore {
+    async fn lease(&self, name: Key, entry: Key, route: &Route, min_sequence: Sequence) -> Lease {
+        self.wait_for_lease(name, entry, route, min_sequence).await
+    }
+
+    async fn raise(&self, flag: Flag, span: Duration) {
+        self.connection.run::<()>(script::FLAGS.key(names::flag(flag)).arg(script::millis(span))).await;
+    }
+
+    async fn raised(&self, flags: &[Flag]) -> Vec<(Flag, Duration)> {
+        let keys: Vec<_> = flags.iter().copied().map(names::flag).collect();
+        let spans: Vec<u64> = self.connection.run(script::FLAGS.key(keys).arg(0)).await.unwrap_or_default();
+        let raised = flags.iter().zip(spans).filter(|(_, span)| *span > 0);
+        raised.map(|(flag, span)| (*flag, Duration::from_millis(span))).collect()
+    }
+
+    async fn draw(&self, bucket: SharedBucket, draw: Draw) -> Balance {
+        if !self.connection.is_up() {
+            return Balance::default();
+        }
+        let mut call = script::BUCKET.key(names::bucket(bucket.name));
+        call.arg(bucket.capacity).arg(bucket.per_second);
+        match draw {
+            Draw::Claim { is_list, least } => call.arg("claim").arg(u8::from(is_list)).arg(least),
+            Draw::Report { left, pages } => call.arg("report").arg(left).arg(pages),
+            Draw::Release(calls) => call.arg("release").arg(calls).arg(0),
+        };
+        let (level, pages, wait) = self.connection.run(&call).await.unwrap_or_default();
+        Balance { level, pages, wait: Duration::from_millis(wait) }
+    }
+}

@@ -1,0 +1,10 @@
+//! Each layer by itself, over a fake inner service. `src/layer.rs` mounts this, since the layers are private.
+
+#[path = "layers/calls.rs"]
+mod calls;
+#[path = "layers/fakes.rs"]
+mod fakes;
+#[path = "layers/misses.rs"]
+mod misses;
+#[path = "layers/sending.rs"]
+mod sending;

@@ -1,0 +1,142 @@
+//! The layers that every request passes.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{Method, Request};
+use http_body_util::Full;
+use serde_json::json;
+use tokio::{
+    sync::Semaphore,
+    time::{sleep, timeout},
+};
+use tokio_util::task::TaskTracker;
+use tower::{Layer, ServiceExt, service_fn};
+
+use super::fakes::*;
+use crate::{
+    ClientFamily,
+    inventory::Inventory,
+    layer::{
+        admit::admit,
+        classify::{Classified, Classify},
+        guard::Guard,
+        identify::Identify,
+        invalidate::Invalidate,
+        links::Links,
+        lookup::Lookup,
+        observe::Observe,
+        shadow::Shadow,
+    },
+    message::{Addressed, Call, Failure, Outcome, Reply},
+};
+
+#[tokio::test]
+async fn observe_turns_a_failure_into_a_counted_response() {
+    let metrics = Parts::new().await.metrics;
+    let inner =
+        service_fn(async |_| Ok(Classified { route: None, client: ClientFamily::Az, result: Err(Failure::Timeout) }));
+    let Ok(response) = Observe::layer(metrics.clone()).layer(inner).oneshot(Request::new(())).await;
+    assert_eq!(
+        (response.status().as_u16(), response.headers()["cache-status"].as_bytes()),
+        (504, &b"armcache; detail=error"[..])
+    );
+    assert!(metrics.render().contains(r#"armcache_requests_total{client="az",outcome="error",type="other"} 1"#));
+}
+
+#[tokio::test(start_paused = true)]
+async fn classify_passes_on_a_whole_call_and_nothing_that_loops() {
+    let (inner, seen) = answering(200, json!({}));
+    let classify = Classify::layer(&Parts::new().await.config, "1.1 us".parse().unwrap()).layer(inner);
+    for (via, is_passed) in [("1.1 other", true), ("1.1 us", false)] {
+        let request = Request::put(address("a")).header("user-agent", "AZURECLI/2").header("via", via);
+        let Ok(classified) = classify.clone().oneshot(request.body(Full::<Bytes>::from("{}")).unwrap()).await;
+        assert_eq!(classified.result.is_ok(), is_passed);
+    }
+    let [call] = &seen.lock()[..] else { panic!("not one call") };
+    assert_eq!((call.client, &call.body[..], call.route.is_resource()), (ClientFamily::Az, &b"{}"[..], true));
+}
+
+#[tokio::test(start_paused = true)]
+async fn identify_finds_one_token_again_and_trusts_none_on_its_own_word() {
+    let (inner, seen) = answering(200, json!({}));
+    let identify = Identify::layer(1 << 20).layer(inner);
+    for _ in 0..2 {
+        send(&identify, Call { token: None, ..get(ADDRESSES) }).await;
+    }
+    let seen = seen.lock();
+    assert!(Arc::ptr_eq(seen[0].token.as_ref().unwrap(), seen[1].token.as_ref().unwrap()));
+    assert!(!seen[0].has_trusted_token());
+}
+
+#[tokio::test(start_paused = true)]
+async fn links_lead_to_the_name_that_the_caller_used() {
+    let (inner, _) = answering(200, json!({"nextLink": "https://management.azure.com/more"}));
+    let call = Call { addressed: Addressed::Host("proxy.test".parse().unwrap()), ..get(ADDRESSES) };
+    let reply = send(&Links::layer(&Parts::new().await.config).layer(inner), call).await;
+    assert_eq!(json_of(&reply)["nextLink"], "https://proxy.test/more");
+}
+
+#[tokio::test(start_paused = true)]
+async fn inventory_answers_its_own_routes_from_arms_lists() {
+    let (parts, (inner, seen)) = (Parts::new().await, answering(200, json!({"value": []})));
+    let inventory = Inventory::layer(&parts.config, parts.tombstones, &parts.metrics).unwrap().layer(inner);
+    let reply = send(&inventory, get("/_armcache/v1/subscriptions/s/resourceGroups/g/nodeGroups")).await;
+    assert_eq!((reply.status().as_u16(), reply.outcome), (200, Outcome::Inventory));
+    assert!(seen.lock().iter().all(|call| call.route.is_list));
+    assert_eq!(send(&inventory, get("/_armcachet")).await.outcome, Outcome::Bypass);
+}
+
+#[tokio::test(start_paused = true)]
+async fn invalidate_moves_stamps_though_the_caller_hung_up_but_not_for_a_write_that_was_shed() {
+    for is_shed in [false, true] {
+        let parts = Parts::new().await;
+        let (inner, _) =
+            fake(move |_, _| if is_shed { Err(Failure::Overloaded("tests")) } else { Ok(reply(200, &json!({}))) });
+        let invalidate =
+            Invalidate::layer(parts.store.entries.clone(), parts.metrics.clone(), TaskTracker::new()).layer(inner);
+        assert!(timeout(LATENCY / 2, invalidate.oneshot(call(Method::PUT, &address("a")))).await.is_err());
+        sleep(LATENCY).await;
+        assert_eq!(parts.miss(get(&address("a"))).await.stored.follows_write, !is_shed);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn guard_leaves_a_write_alone_that_follows_no_hit() {
+    let (parts, (inner, seen)) = (Parts::new().await, answering(200, json!({})));
+    send(&Guard::layer(parts.store.records, parts.tombstones, LATENCY).layer(inner), call(Method::PUT, &address("a")))
+        .await;
+    assert!(matches!(&seen.lock()[..], [write] if !write.headers.contains_key("if-match")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn lookup_fetches_a_read_once_and_passes_on_what_is_not_cacheable() {
+    let parts = Parts::new().await;
+    let ((arm, fetched), (inner, passed)) = (answering(200, json!({"name": "a"})), answering(200, json!({})));
+    let fetch = parts.filling(arm);
+    let lookup = Lookup::layer(parts.store.entries, parts.tombstones, parts.lifetimes, fetch).layer(inner);
+    for (path, outcome) in
+        [(&*address("a"), Outcome::Miss), (&address("a"), Outcome::Hit), ("/tenants", Outcome::Bypass)]
+    {
+        assert_eq!(send(&lookup, get(path)).await.outcome, outcome);
+    }
+    assert_eq!((fetched.lock().len(), passed.lock().len()), (1, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn shadow_gives_arms_answer_in_place_of_a_hit() {
+    let (metrics, (arm, _)) = (Parts::new().await.metrics, answering(200, json!({"from": "arm"})));
+    let (cache, _) = fake(|_, _| Ok(Reply { outcome: Outcome::Hit, ..reply(200, &json!({"from": "cache"})) }));
+    let reply = send(&Shadow::layer(arm, &metrics).layer(cache), get(&address("a"))).await;
+    assert_eq!(json_of(&reply)["from"], "arm");
+    assert!(metrics.render().contains(r#"result="different""#));
+}
+
+#[tokio::test(start_paused = true)]
+async fn admit_refuses_past_its_bound_and_recovers() {
+    let admit = admit(Arc::new(Semaphore::new(1)), answering(200, json!({})).0);
+    let (first, second) =
+        tokio::join!(biased; admit.clone().oneshot(get(ADDRESSES)), admit.clone().oneshot(get(ADDRESSES)));
+    assert!(first.is_ok() && matches!(second, Err(Failure::Overloaded(_))));
+    assert_eq!(send(&admit, get(ADDRESSES)).await.status(), 200);
+}
