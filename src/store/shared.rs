@@ -3,6 +3,7 @@
 mod codec;
 mod connection;
 mod copies;
+mod dial;
 mod entries;
 mod etags;
 mod lease;
@@ -30,7 +31,7 @@ pub(crate) struct SharedStore {
 
 impl SharedStore {
     pub(crate) fn check_url(url: &Secret) -> Result<(), StartError> {
-        connection::client(url).map(drop)
+        dial::client(url).map(drop)
     }
 
     /// Fails only for a malformed URL. A store that is down is tried again in the background.

@@ -2,6 +2,7 @@
 
 #[path = "../promises/checker.rs"]
 mod checker;
+mod clustered;
 mod contents;
 mod deletions;
 #[path = "../promises/driver.rs"]

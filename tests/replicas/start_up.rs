@@ -4,7 +4,7 @@ use std::{env, fs};
 
 use arm_simulator::{Role, Simulator};
 use armcache::{Proxy, Transport};
-use harness::{Caller, REDIS_PASSWORD, Redis, free_port, proxy_before};
+use harness::{Caller, Process, REDIS_PASSWORD, Redis, free_port, proxy_before};
 use tokio::process::Command;
 
 use crate::fleet::{config, eventually, reading, url};
@@ -49,6 +49,23 @@ async fn proxy_starts_when_the_store_refuses_stalls_or_is_gone() {
     assert_serves_without(&store.url()).await;
     store.kill();
     assert_serves_without(&store.url()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn server_that_cannot_work_is_named_at_start_up() {
+    let no_scripts = Redis::with(&["--rename-command", "EVALSHA", ""]).await;
+    let (no_slots, clustered) = (Redis::cluster_node(false).await, Redis::cluster_node(true).await);
+    for (store, database, cause) in
+        [(&no_scripts, "", "unknown command"), (&no_slots, "", "slot not served"), (&clustered, "/3", "SELECT")]
+    {
+        let proxy = Process::serve(env!("CARGO_BIN_EXE_armcache"), "http://127.0.0.1:1", |command| {
+            command.env("ARMCACHE_REDIS", store.url() + database)
+        });
+        let log = proxy.log();
+        assert!(log.contains(&store.address()) && log.contains(cause) && log.contains("armcache needs"), "{log}");
+        assert!(!log.contains(REDIS_PASSWORD), "{log}");
+    }
 }
 
 /// Roots come from the environment, so the half that trusts the server runs in a child process.

@@ -13,16 +13,16 @@ use std::{
 
 use parking_lot::Mutex;
 use prometheus::{IntCounter, IntGauge};
-use redis::{
-    AsyncConnectionConfig, Client, ConnectionAddr, FromRedisValue, IntoConnectionInfo, RedisResult, ScriptInvocation,
-    aio::MultiplexedConnection, io::tcp::TcpSettings,
-};
+use redis::{Client, FromRedisValue, RedisResult, ScriptInvocation, aio::MultiplexedConnection};
 use tokio::{
     sync::oneshot,
     time::{Instant, sleep, sleep_until, timeout},
 };
 
-use super::{names, script};
+use super::{
+    dial::{client, dial},
+    names, script,
+};
 use crate::{StartError, arm::stamp::Stamp, config::Secret, metrics::Metrics};
 
 const HEARTBEAT: Duration = Duration::from_millis(500);
@@ -33,6 +33,8 @@ const RECONNECT: Duration = Duration::from_millis(100);
 /// When the store returns, another replica may have to sit out one attempt to connect before the
 /// next succeeds. It must still renew the global stamp before this one serves.
 const SETTLE: Duration = TIMEOUT.saturating_add(HEARTBEAT);
+const NEEDS: &str =
+    "armcache needs a primary that takes writes and runs Lua scripts, and database 0 if it is clustered";
 
 pub(super) struct Connection {
     client: Client,
@@ -129,22 +131,14 @@ impl Connection {
         }
         if state.session.is_none() && !std::mem::replace(&mut state.is_reported, true) {
             drop(state);
-            tracing::warn!(cause, "the shared store is down, so every read goes to ARM");
+            let server = self.client.get_connection_info().addr();
+            tracing::warn!(%server, cause, "the shared store is down, so every read goes to ARM");
         }
     }
 
     /// Starts a session, and gives the time from which it may serve.
     async fn connect(&self) -> Option<Instant> {
-        let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-        let connect = async {
-            let mut socket = self.client.get_multiplexed_async_connection_with_config(&config).await?;
-            let mut loads = redis::pipe();
-            for script in script::ALL {
-                loads.load_script(script);
-            }
-            loads.exec_async(&mut socket).await.map(|()| Arc::new(socket))
-        };
-        let socket = in_time(connect).await.inspect_err(|cause| self.fail(None, cause)).ok()?;
+        let socket = Arc::new(in_time(dial(&self.client)).await.inspect_err(|cause| self.fail(None, cause)).ok()?);
         // In use before the renewal is sent, so that no bump can fall between the two.
         let last_write = {
             let mut state = self.state.lock();
@@ -161,7 +155,7 @@ impl Connection {
     /// Extends the session's trust, unless that has run out.
     async fn beat(&self) -> Option<()> {
         let (socket, sent) = (self.socket()?, Instant::now());
-        let beat = script::HEARTBEAT.key(names::HEARTBEAT);
+        let beat = script::HEARTBEAT.key(names::heartbeat());
         self.attempt::<()>(&socket, beat.invoke_async(&mut (*socket).clone())).await?;
         let mut state = self.state.lock();
         let trusted = state.session.as_mut()?.trusted.as_mut()?;
@@ -213,18 +207,5 @@ fn bump(stamps: &[Stamp], written_ago: Duration) -> ScriptInvocation<'static> {
 
 async fn in_time<T>(command: impl Future<Output = RedisResult<T>>) -> Result<T, String> {
     let reply = timeout(TIMEOUT, command).await.map_err(|_| format!("no answer within {TIMEOUT:?}"))?;
-    reply.map_err(|error| error.to_string())
-}
-
-/// No error quotes the URL, which may hold a password.
-pub(super) fn client(url: &Secret) -> Result<Client, StartError> {
-    let malformed = |_| {
-        let form = "redis://[user][:password@]host[:port][/database], or rediss:// for TLS";
-        StartError::new("redis", format!("the URL must be {form}, with its password percent-encoded"))
-    };
-    let info = url.expose().trim().into_connection_info().map_err(malformed)?;
-    if matches!(info.addr(), ConnectionAddr::TcpTls { insecure: true, .. }) {
-        return Err(StartError::new("redis", "#insecure is not supported: name the server's CA in SSL_CERT_FILE"));
-    }
-    Client::open(info.set_tcp_settings(TcpSettings::default().set_nodelay(true))).map_err(malformed)
+    reply.map_err(|error| if error.is_io_error() { error.to_string() } else { format!("{error}; {NEEDS}") })
 }

@@ -5,39 +5,44 @@ use crate::{
     store::{Key, peers::Flag},
 };
 
-pub(super) const HEARTBEAT: &str = "armcache:heartbeat";
+/// Starts every key. The hash tag puts them all in one slot, since a clustered server runs no script across slots.
+const PREFIX: &str = "armcache:{all}:";
+
+pub(super) fn heartbeat() -> String {
+    format!("{PREFIX}heartbeat")
+}
 
 pub(super) fn stamps(stamps: &[Stamp]) -> Vec<String> {
-    stamps.iter().map(|stamp| format!("armcache:stamp:{:016x}", stamp.0)).collect()
+    stamps.iter().map(|stamp| format!("{PREFIX}stamp:{:016x}", stamp.0)).collect()
 }
 
 /// When each of a principal's URLs was last answered.
 pub(super) fn answers(principal: Principal) -> String {
-    format!("armcache:ledger:{}", principal.0)
+    format!("{PREFIX}ledger:{}", principal.0)
 }
 
 /// Includes the upstream, so that proxies of two clouds never serve each other's answers.
 pub(super) fn entry(upstream: Digest, key: Key) -> String {
-    format!("armcache:entry:{}", digest(&[upstream, key.0.0, key.1]))
+    format!("{PREFIX}entry:{}", digest(&[upstream, key.0.0, key.1]))
 }
 
 pub(super) fn lease(key: Key) -> String {
-    format!("armcache:lease:{}", digest(&[key.0.0, key.1]))
+    format!("{PREFIX}lease:{}", digest(&[key.0.0, key.1]))
 }
 
 pub(super) fn guard_record(resource: Key) -> String {
-    format!("armcache:etag:{}", digest(&[resource.0.0, resource.1]))
+    format!("{PREFIX}etag:{}", digest(&[resource.0.0, resource.1]))
 }
 
 pub(super) fn flag(flag: Flag) -> String {
     match flag {
-        Flag::Gate(gate) => format!("armcache:gate:{gate}"),
-        Flag::Deleting(scale_set) => format!("armcache:deleting:{}", digest(&[scale_set.0.0, scale_set.1])),
+        Flag::Gate(gate) => format!("{PREFIX}gate:{gate}"),
+        Flag::Deleting(scale_set) => format!("{PREFIX}deleting:{}", digest(&[scale_set.0.0, scale_set.1])),
     }
 }
 
 pub(super) fn bucket(bucket: Digest) -> String {
-    format!("armcache:bucket:{bucket}")
+    format!("{PREFIX}bucket:{bucket}")
 }
 
 fn digest<const N: usize>(parts: &[Digest; N]) -> Digest {

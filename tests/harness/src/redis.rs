@@ -41,9 +41,23 @@ impl Redis {
         server
     }
 
+    /// A node in cluster mode, which holds either all slots or none.
+    pub async fn cluster_node(has_slots: bool) -> Self {
+        let node = Self::with(&["--cluster-enabled", "yes", "--cluster-port", &free_port().to_string()]).await;
+        if has_slots {
+            node.query::<()>(redis::cmd("CLUSTER").arg("ADDSLOTSRANGE").arg(0).arg(16383));
+        }
+        node
+    }
+
+    /// Its address, without the password.
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
     /// Its URL, with the password.
     pub fn url(&self) -> String {
-        format!("redis://:{REDIS_PASSWORD}@127.0.0.1:{}", self.port)
+        format!("redis://:{REDIS_PASSWORD}@{}", self.address())
     }
 
     /// Ends it at once.
@@ -76,7 +90,7 @@ impl Redis {
 
     /// The keys of one kind, such as `entry`, or of all for `*`.
     pub fn keys(&self, kind: &str) -> Vec<String> {
-        self.query(redis::cmd("KEYS").arg(format!("armcache:{kind}*")))
+        self.query(redis::cmd("KEYS").arg(format!("armcache:{{all}}:{kind}*")))
     }
 
     fn signal(&self, name: &str) {
