@@ -1,5 +1,6 @@
 //! What the layers pass to each other: a [`Call`] goes down, and a [`Reply`] or a [`Failure`] comes back.
 
+mod bearer;
 pub(crate) mod body;
 mod budget;
 mod call;
@@ -16,12 +17,13 @@ use tower::Service;
 
 pub use self::body::Body;
 pub(crate) use self::{
+    bearer::{Bearer, IdentityNames},
     budget::{Budget, Reservation},
     call::{Addressed, Call},
     entry::{Entry, SharedTombstone, TombstoneState},
     failure::Failure,
     fetch::{Fetch, Sequence, Start, Version},
-    outcome::Outcome,
+    outcome::{MissCause, Outcome},
     reply::{Reply, Served},
     token::Token,
 };

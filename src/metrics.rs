@@ -8,7 +8,11 @@ use prometheus::{
 };
 use strum::{EnumCount, IntoStaticStr, VariantArray};
 
-use crate::{ClientFamily, arm::types::TypeId, message::Outcome};
+use crate::{
+    ClientFamily,
+    arm::types::TypeId,
+    message::{MissCause, Outcome},
+};
 
 const SECONDS: &[f64] = &[0.0001, 0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 20.0, 60.0];
 
@@ -31,6 +35,7 @@ pub(crate) struct Metrics {
     /// Each series of `requests`, found without hashing its labels.
     request_series: Box<[OnceLock<IntCounter>]>,
     request_seconds: Box<[Histogram]>,
+    misses: Box<[IntCounter]>,
     invalidations: IntCounterVec,
 }
 
@@ -47,6 +52,7 @@ impl Metrics {
         for cause in Cause::VARIANTS {
             invalidations.with_label_values::<&str>(&[cause.into()]);
         }
+        let misses = counters(&registry, "misses_total", "Cacheable reads that missed, by cause.", &["cause"]);
         let series = (TypeId::all().len() + 1) * Outcome::COUNT * ClientFamily::COUNT;
         Self {
             requests: counters(&registry, "requests_total", "Requests answered.", &["type", "outcome", "client"]),
@@ -55,6 +61,7 @@ impl Metrics {
                 .iter()
                 .map(|outcome| seconds.with_label_values::<&str>(&[outcome.into()]))
                 .collect(),
+            misses: MissCause::VARIANTS.iter().map(|cause| misses.with_label_values::<&str>(&[cause.into()])).collect(),
             invalidations,
             registry,
         }
@@ -92,6 +99,10 @@ impl Metrics {
             .get_or_init(|| self.requests.with_label_values(&[type_label(kind), outcome.into(), client.into()]))
             .inc();
         self.request_seconds[outcome as usize].observe(seconds);
+    }
+
+    pub(crate) fn missed(&self, cause: MissCause) {
+        self.misses[cause as usize].inc();
     }
 
     pub(crate) fn invalidated(&self, cause: Cause) {

@@ -22,6 +22,8 @@ pub(crate) struct Claims {
     azp: Option<String>,
     /// Seconds since the Unix epoch.
     pub(crate) exp: Option<f64>,
+    /// The resource id of a managed identity.
+    pub(crate) xms_mirid: Option<String>,
 }
 
 impl Claims {

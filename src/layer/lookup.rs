@@ -1,5 +1,6 @@
 //! Answers a read from the store. A miss goes down the `fetch` branch, and what is not cacheable to `inner`.
 
+mod cause;
 mod directives;
 mod respond;
 
@@ -92,7 +93,7 @@ impl<F: Inner<Miss, Fetched>, S: Inner> Service<Call> for Lookup<F, S> {
 
 impl<F: Inner<Miss, Fetched>, S: Inner> Cache<F, S> {
     async fn read(self: Arc<Self>, reader: Reader) -> Result<Reply, Failure> {
-        let mut may_use_list = true;
+        let (mut may_use_list, mut miss_cause) = (true, None);
         for _ in 0..MAX_LOOKUPS {
             let stored = self.entries.lookup(reader.principal, &reader.call.route).await;
             for entry in stored.sources.iter().filter_map(|source| source.entry.as_ref()) {
@@ -102,6 +103,8 @@ impl<F: Inner<Miss, Fetched>, S: Inner> Cache<F, S> {
             if is_proven && let Some((entry, outcome)) = self.find(&reader, &stored) {
                 return Ok(respond::stored(reader, entry, outcome, version));
             }
+            miss_cause =
+                miss_cause.or_else(|| Some(cause::of(&reader, &stored, self.lifetimes.ttl(&reader.call.route))));
             let fetched = self.miss(&reader, stored, is_proven, may_use_list).await;
             if is_failing(&fetched)
                 && let Some(entry) = self.stale(&reader).await
@@ -109,7 +112,9 @@ impl<F: Inner<Miss, Fetched>, S: Inner> Cache<F, S> {
                 return Ok(respond::stored(reader, &entry, Outcome::Stale, version));
             }
             match fetched? {
-                Fetched::Answer(answer) => return Ok(respond::fetched(reader, &answer, version)),
+                Fetched::Answer(answer) => {
+                    return Ok(Reply { miss_cause, ..respond::fetched(reader, &answer, version) });
+                }
                 Fetched::Stream(reply) => {
                     let reply = reply.lock().take();
                     return reply.ok_or_else(|| Failure::Upstream("the answer was lost".into()));

@@ -13,7 +13,7 @@ use tower::{Layer, Service, layer::layer_fn};
 
 use super::classify::Classified;
 use crate::{
-    message::{Body, Reply},
+    message::{Body, MissCause, Outcome, Reply},
     metrics::Metrics,
 };
 
@@ -48,21 +48,28 @@ where
         let answer = self.inner.call(request);
         Box::pin(async move {
             let Ok(Classified { route, client, result }) = answer.await;
-            let Reply { mut response, outcome, .. } = result.unwrap_or_else(Reply::from);
+            let Reply { mut response, outcome, miss_cause, .. } = result.unwrap_or_else(Reply::from);
             let seconds = arrived.elapsed().as_secs_f64();
             metrics.answered(route.as_ref().and_then(|route| route.kind), outcome, client, seconds);
+            miss_cause.inspect(|cause| metrics.missed(*cause));
             tracing::debug!(
                 %method,
                 // Never the query, which may be signed.
                 path = route.as_ref().map(|route| route.path.as_str()),
                 status = response.status().as_u16(),
                 outcome = <&str>::from(outcome),
+                cause = miss_cause.map(<&str>::from),
                 client = <&str>::from(client),
                 seconds,
                 "answered"
             );
-            response.headers_mut().append(CACHE_STATUS, HeaderValue::from_static(outcome.cache_status()));
+            response.headers_mut().append(CACHE_STATUS, cache_status(outcome, miss_cause));
             Ok(response)
         })
     }
+}
+
+fn cache_status(outcome: Outcome, cause: Option<MissCause>) -> HeaderValue {
+    let with_cause = |cause| format!("{}; cause={}", outcome.cache_status(), <&str>::from(cause)).try_into().ok();
+    cause.and_then(with_cause).unwrap_or_else(|| HeaderValue::from_static(outcome.cache_status()))
 }

@@ -20,6 +20,8 @@ pub(crate) struct Call {
     pub(crate) headers: HeaderMap,
     pub(crate) body: Bytes,
     pub(crate) route: Arc<Route>,
+    /// The request that a call of the proxy's own is billed to.
+    pub(crate) cause: Option<Arc<Route>>,
     pub(crate) client: ClientFamily,
     /// The caller's bearer token, proven or not. Set by `identify`.
     pub(crate) token: Option<Arc<Token>>,
@@ -64,6 +66,7 @@ impl Call {
             headers: HeaderMap::new(),
             body: Bytes::new(),
             route,
+            cause: None,
             client: ClientFamily::Other,
             token: None,
             arrived: Instant::now(),
@@ -97,6 +100,7 @@ impl Call {
             headers.remove(name);
         }
         let get = Self::new(Method::GET, target.parse().ok()?, Arc::new(Route::new(&Method::GET, target, None)));
-        Some(Self { headers, client: self.client, token: self.token.clone(), arrived: self.arrived, ..get })
+        let cause = Some(self.cause.as_ref().unwrap_or(&self.route).clone());
+        Some(Self { headers, cause, client: self.client, token: self.token.clone(), arrived: self.arrived, ..get })
     }
 }

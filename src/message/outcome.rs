@@ -35,6 +35,23 @@ pub(crate) enum Outcome {
     Error,
 }
 
+/// Why the store had no answer for a cacheable read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub(crate) enum MissCause {
+    /// Nothing is stored for it.
+    Cold,
+    Expired,
+    /// By a write, a purge or a newer answer.
+    Invalidated,
+    /// The caller's `Cache-Control` refused what is stored.
+    AskedFor,
+    /// ARM has not accepted the token lately.
+    UnprovenToken,
+    /// A rule keeps this client from answers that old.
+    ClientRule,
+}
+
 impl Outcome {
     /// The RFC 9211 header value.
     pub(crate) const fn cache_status(self) -> &'static str {

@@ -5,11 +5,13 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use http::{HeaderValue, Response, StatusCode, header};
 
-use super::{Body, Entry, Failure, Outcome, Reservation, Start, Version, body};
+use super::{Body, Entry, Failure, MissCause, Outcome, Reservation, Start, Version, body};
 
 pub(crate) struct Reply {
     pub(crate) response: Response<Body>,
     pub(crate) outcome: Outcome,
+    /// Set by `lookup` when the store had no answer.
+    pub(crate) miss_cause: Option<MissCause>,
     /// Set by `lookup` when the body is an entry's, or a part of one. Such a body holds no links.
     pub(crate) served: Option<Served>,
     /// When the request left, if it was for the cache. Set by `collect`.
@@ -32,7 +34,16 @@ pub(crate) struct Served {
 
 impl Reply {
     pub(crate) fn new(response: Response<Body>, outcome: Outcome) -> Self {
-        Self { response, outcome, served: None, start: None, memory: Vec::new(), pages: 1, throttled_for: None }
+        Self {
+            response,
+            outcome,
+            miss_cause: None,
+            served: None,
+            start: None,
+            memory: Vec::new(),
+            pages: 1,
+            throttled_for: None,
+        }
     }
 
     pub(crate) fn status(&self) -> StatusCode {

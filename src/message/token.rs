@@ -8,6 +8,7 @@ use std::{
 use parking_lot::RwLock;
 use tokio::time::Instant;
 
+use super::Bearer;
 use crate::arm::{
     claims::{Claims, Principal},
     digest::Digest,
@@ -20,6 +21,7 @@ const TRUST: Duration = Duration::from_secs(60);
 #[derive(Debug)]
 pub(crate) struct Token {
     pub(crate) id: Digest,
+    pub(crate) bearer: Bearer,
     /// Whom the token claims to be; true only while [`Self::is_trusted`].
     pub(crate) principal: Principal,
     /// The object id and application id that it claims, for rules.
@@ -42,6 +44,7 @@ impl Token {
         let claims = Claims::of(token);
         Self {
             id,
+            bearer: Bearer::new(&claims),
             principal: claims.principal().unwrap_or(Principal(id)),
             names: claims.oid.as_deref().into_iter().chain(claims.application()).map(Into::into).collect(),
             expires: claims.exp.and_then(instant_of),

@@ -8,6 +8,7 @@ mod identity;
 mod invalidation;
 mod lifetimes;
 mod links;
+mod miss_causes;
 mod paging;
 mod rig;
 mod rules;

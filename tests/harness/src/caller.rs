@@ -85,9 +85,15 @@ impl Reply {
         self.headers.get(name).map(|value| value.to_str().unwrap())
     }
 
-    /// `Cache-Status` less the cache's name, such as `hit; detail=member`.
+    /// `Cache-Status` less the cache's name and a miss's cause, such as `hit; detail=member`.
     pub fn cache_status(&self) -> &str {
-        self.header("cache-status").and_then(|status| status.strip_prefix("armcache; ")).unwrap()
+        let status = self.header("cache-status").and_then(|status| status.strip_prefix("armcache; ")).unwrap();
+        status.split_once("; cause=").map_or(status, |(status, _)| status)
+    }
+
+    /// The cause that `Cache-Status` gives for a miss.
+    pub fn miss_cause(&self) -> Option<&str> {
+        Some(self.header("cache-status")?.split_once("; cause=")?.1)
     }
 
     /// Whether the answer came from what was stored.
