@@ -1,6 +1,7 @@
 //! What armcache knows about Azure Resource Manager. Pure: no I/O and no clock.
 
 pub(crate) mod authentication;
+pub(crate) mod batch;
 pub(crate) mod claims;
 pub(crate) mod client;
 pub(crate) mod cloud;

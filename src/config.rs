@@ -22,7 +22,7 @@ pub use self::{
     quota::*,
     secret::Secret,
     start_error::StartError,
-    ttl::{Rule, TtlConfig, TypeName},
+    ttl::{ExtraType, Rule, TtlConfig, TypeName},
 };
 
 const REPLICAS_IF_SHARED: u32 = 3;

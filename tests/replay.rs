@@ -26,11 +26,17 @@ const LINK_HEADERS: [&str; 3] = ["azure-asyncoperation", "location", "operation-
 
 /// Written out here, so that a row missing from the proxy's table counts against it.
 const CACHED_TYPES: [(&str, &str); 2] = [
-    ("microsoft.compute", "virtualmachines virtualmachinescalesets disks snapshots availabilitysets skus"),
+    (
+        "microsoft.compute",
+        "virtualmachines virtualmachinescalesets disks snapshots availabilitysets skus proximityplacementgroups \
+         hostgroups diskencryptionsets images galleries",
+    ),
     (
         "microsoft.network",
         "networkinterfaces loadbalancers publicipaddresses publicipprefixes virtualnetworks networksecuritygroups \
-         routetables natgateways privatelinkservices privateendpoints",
+         routetables natgateways privatelinkservices privateendpoints applicationsecuritygroups applicationgateways \
+         applicationgatewaywebapplicationfirewallpolicies azurefirewalls firewallpolicies ipgroups bastionhosts \
+         dnszones privatednszones",
     ),
 ];
 
@@ -90,6 +96,9 @@ fn plain(url: &str) -> (String, Vec<(String, String)>) {
 
 fn is_of_cached_type(url: &str) -> bool {
     let (path, _) = plain(url);
+    if matches!(path.split('/').collect::<Vec<_>>()[..], ["", "subscriptions", _, "resourcegroups", _]) {
+        return true;
+    }
     let [_, provided] = path.split("/providers/").collect::<Vec<_>>()[..] else { return false };
     let mut segments = provided.split('/');
     let (namespace, name) = (segments.next(), segments.next());

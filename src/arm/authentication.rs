@@ -15,6 +15,10 @@ pub(crate) fn is_anonymous(path: &ArmPath) -> bool {
 
 /// Whether an error shows that the request got no further than the gateway's check of its URL.
 pub(crate) fn is_early_refusal(headers: &HeaderMap, error: &ArmError) -> bool {
+    is_from_gateway(headers) && error.code.as_deref().is_some_and(|code| EARLY_REFUSALS.contains(&code))
+}
+
+/// Whether an error is ARM's own, and not that of the provider behind it.
+pub(crate) fn is_from_gateway(headers: &HeaderMap) -> bool {
     headers.get("x-ms-failure-cause").is_some_and(|cause| cause == "gateway")
-        && error.code.as_deref().is_some_and(|code| EARLY_REFUSALS.contains(&code))
 }

@@ -12,7 +12,7 @@ use super::{
     digest::Digest,
     page::Envelope,
     route::Route,
-    types::{Class, SCALE_SET_VM, STATES, SameBodyIn, TypeId},
+    types::{Class, EXTRA, SCALE_SET_VM, STATES, SameBodyIn, TypeId},
 };
 
 #[derive(Debug, Default)]
@@ -94,7 +94,8 @@ impl Document {
         if text.strip_prefix(openers)?.trim_ascii_start().starts_with(['}', ']']) {
             return None;
         }
-        let kind = route.kind?;
+        // A route that was made without the config, as for an entry from Redis, has no row for an extra type.
+        let kind = route.kind.or_else(|| TypeId::named(EXTRA))?;
         let children = TypeId::all().filter(|child| child.same_body_in == SameBodyIn::ListAndParent);
         let child_fields = children.filter(|child| child.parent() == Some(kind));
         let child_fields = child_fields.filter_map(|child| child.embedded_at?.strip_prefix("/properties/")).collect();
@@ -104,7 +105,7 @@ impl Document {
             if list.has_link() {
                 return None;
             }
-            if kind.class != Class::Catalog {
+            if !matches!(kind.class, Class::Catalog | Class::Extra) {
                 reader.read_list(&list.value);
             }
         } else if let Some(resource) = Resource::parse(text) {

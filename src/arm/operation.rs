@@ -1,9 +1,9 @@
 //! Long-running operations: their poll links, and how a poll tells that one is over.
 
-use http::StatusCode;
+use http::{HeaderMap, StatusCode};
 use serde::Deserialize;
 
-use super::{effect::Effect, path::ArmPath};
+use super::{authentication::is_from_gateway, effect::Effect, path::ArmPath, query::Query};
 
 /// The query parameter that carries a write's effect on its poll links.
 const TAG: &str = "armcache-target=";
@@ -61,10 +61,53 @@ impl Progress {
     }
 }
 
-/// Whether a GET of `path` polls an operation: `operations/{id}`, `operationResults/{id}` and the like.
+/// What kind of link a poll follows, which decides whether an error ends its operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum PollLink {
+    /// Compute's or Network's `Azure-AsyncOperation`. It answers 200 whatever the outcome.
+    Status,
+    /// Any other that the proxy handed out. It may answer with the write's own error.
+    Tagged,
+    Untagged,
+}
+
+impl PollLink {
+    pub(crate) fn of(path: &ArmPath, query: &Query, is_tagged: bool) -> Self {
+        const STATUSES: &[&str] = &[
+            "microsoft.compute/locations/diskoperations",
+            "microsoft.compute/locations/operations",
+            "microsoft.network/locations/operations",
+        ];
+        // With `monitor`, the same path is Compute's `Location`.
+        if !query.has("monitor") && STATUSES.contains(&path.type_name().as_str()) {
+            Self::Status
+        } else if is_tagged {
+            Self::Tagged
+        } else {
+            Self::Untagged
+        }
+    }
+
+    /// Whether an answer says that ARM knows no such operation, so that nothing has ended.
+    pub(crate) fn is_unknown(self, status: StatusCode, headers: &HeaderMap) -> bool {
+        match self {
+            Self::Status => status.is_client_error(),
+            Self::Tagged => false,
+            Self::Untagged => status == StatusCode::NOT_FOUND || status.is_client_error() && is_from_gateway(headers),
+        }
+    }
+}
+
+/// Whether a GET of `path` polls an operation.
+///
+/// A provider's or a location's `operations/{id}` does. A resource's own is its history, or part of an API.
 pub(crate) fn is_poll(path: &ArmPath) -> bool {
-    let segments: Vec<_> = path.segments().collect();
-    segments.chunks_exact(2).any(|pair| pair[0].contains("operation"))
+    const POLLED: &[&str] = &["asyncoperation", "operationresult", "operationstatus"];
+    let types: Vec<_> = path.segments().take(path.segments().len() / 2 * 2).step_by(2).collect();
+    types.windows(2).any(|pair| {
+        let is_providers_own = ["providers", "locations"].contains(&pair[0]) && pair[1] != "provideroperations";
+        POLLED.iter().any(|name| pair[1].contains(name)) || is_providers_own && pair[1].contains("operation")
+    })
 }
 
 pub(crate) fn tag_link(link: &str, effect: &Effect) -> String {
@@ -79,7 +122,9 @@ pub(crate) fn untag(target: &str) -> Option<(String, Effect)> {
     // Clients reorder parameters. The last tag is ours if proxies are chained.
     let mut parameters: Vec<_> = query.split('&').collect();
     let position = parameters.iter().rposition(|parameter| parameter.starts_with(TAG))?;
-    let effect = Effect::from_tag(&parameters.remove(position)[TAG.len()..]);
+    // What a damaged tag stood for is lost. That matters only if there is an operation.
+    let lost = || if is_poll(&ArmPath::parse(path)) { Effect::AllSubscriptions } else { Effect::Nothing };
+    let effect = Effect::from_tag(&parameters.remove(position)[TAG.len()..]).unwrap_or_else(lost);
     Some(match parameters.is_empty() {
         true => (path.to_owned(), effect),
         false => (format!("{path}?{}", parameters.join("&")), effect),

@@ -2,7 +2,7 @@
 
 use percent_encoding::percent_decode_str;
 
-use super::types::{METADATA, PROVIDERS, TypeId};
+use super::types::{METADATA, PROVIDERS, RESOURCE_GROUP, TypeId};
 
 /// A decoded, lower-case path with one leading slash and no trailing one.
 #[derive(Clone, Debug)]
@@ -69,6 +69,15 @@ impl ArmPath {
         self.subscription().and(self.name_after(2, "resourcegroups"))
     }
 
+    /// Whether the path names a resource group, and nothing in it.
+    pub(crate) fn is_group(&self) -> bool {
+        self.ends.len() == 4 && self.group().is_some()
+    }
+
+    pub(crate) fn is_batch(&self) -> bool {
+        self.as_str() == "/batch"
+    }
+
     fn name_after(&self, position: usize, keyword: &str) -> Option<&str> {
         self.segment(position + 1).filter(|_| self.segment(position) == Some(keyword))
     }
@@ -80,6 +89,16 @@ impl ArmPath {
         let offset = scope + 2;
         let segments: Vec<_> = self.segments().skip(offset).collect();
         (!segments.is_empty()).then_some(Provided { namespace, segments, offset })
+    }
+
+    /// The provider and types after the last `providers`, in the table or not. Empty if there is none.
+    pub(crate) fn type_name(&self) -> String {
+        let mut keywords = (0..self.ends.len()).step_by(2);
+        let Some(start) = keywords.rfind(|position| self.name_after(*position, "providers").is_some()) else {
+            return String::new();
+        };
+        let (provider, types) = (self.segment(start + 1), self.segments().skip(start + 2).step_by(2));
+        provider.into_iter().chain(types).collect::<Vec<_>>().join("/")
     }
 
     /// The table's rows for all that this path names or sits under.
@@ -96,6 +115,9 @@ impl ArmPath {
         match self.segments().collect::<Vec<_>>()[..] {
             ["metadata", "endpoints"] => TypeId::named(METADATA),
             ["subscriptions", _, "providers"] | ["subscriptions", _, "providers", _] => TypeId::named(PROVIDERS),
+            ["subscriptions", _, "resourcegroups"] | ["subscriptions", _, "resourcegroups", _] => {
+                TypeId::named(RESOURCE_GROUP)
+            }
             _ => None,
         }
     }

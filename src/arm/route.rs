@@ -1,22 +1,25 @@
 //! What a request is, worked out from its method and URL alone.
 
+use std::{ops::Range, time::Duration};
+
 use http::Method;
 
 use super::{
+    batch::Batch,
     digest::Digest,
     effect::Effect,
-    operation,
+    operation::{self, PollLink},
     path::ArmPath,
     query::Query,
     stamp::Stamp,
-    types::{METADATA, PROVIDERS, SameBodyIn, TypeId},
+    types::{EXTRA, METADATA, PROVIDERS, SameBodyIn, TypeId},
 };
 
 /// For resource groups and providers.
 const RESOURCES_API_VERSION: &str = "2021-04-01";
 
-/// The most sources that one read has: itself, its list, its parent and its parent's list.
-pub(crate) const MAX_SOURCES: usize = 4;
+/// The most sources that one read has: itself, its list, its parent and its parent's two lists.
+pub(crate) const MAX_SOURCES: usize = 5;
 
 #[derive(Debug)]
 pub(crate) struct Route {
@@ -35,6 +38,10 @@ pub(crate) struct Route {
     pub(crate) is_list: bool,
     /// Whether the query asks for a later page of a list.
     pub(crate) continues_a_list: bool,
+    /// Set for a poll.
+    pub(crate) poll_link: Option<PollLink>,
+    /// Set for a type that config adds, since they all share one row.
+    pub(crate) extra_ttl: Option<Duration>,
 }
 
 #[derive(Debug)]
@@ -52,13 +59,14 @@ pub(crate) enum Action {
 pub(crate) struct Read {
     /// The normalised path and query.
     pub(crate) url: Box<str>,
-    /// The URLs whose answers can answer this one: its own, then its list if it has one.
+    /// The URLs whose answers can answer this one: its own, then its list if it has one, then any others.
     pub(crate) sources: Box<[Source]>,
     /// Whether a list with this query holds all of its members.
     pub(crate) lists_everything: bool,
     /// Whether the answer's members equal their own GETs.
     pub(crate) may_answer_members: bool,
-    list: Option<ListPath>,
+    list: Option<SourcePath>,
+    subscription_list: Option<SourcePath>,
 }
 
 #[derive(Debug)]
@@ -74,27 +82,41 @@ pub(crate) struct TrackedResource {
     pub(crate) id: Digest,
 }
 
-/// How to make a list's path from its member's: keep the first `parent_segments`, and the one at `type_segment`.
-#[derive(Clone, Copy, Debug)]
-struct ListPath {
-    parent_segments: usize,
-    type_segment: usize,
+/// How to make the path of a list or a parent from its member's.
+#[derive(Clone, Debug)]
+struct SourcePath {
+    /// The member's segments to keep.
+    kept: [Range<usize>; 2],
+    /// A segment to add.
+    last: Option<&'static str>,
 }
 
 impl Route {
     /// `target` is the path and query as sent, less any poll tag; `tag` is that tag's effect.
     pub(crate) fn new(method: &Method, target: &str, tag: Option<Effect>) -> Self {
+        Self::with_extra_types(method, target, tag, |_| None)
+    }
+
+    /// `ttl_of` gives the TTL of a type that config adds, by its lower-case name.
+    pub(crate) fn with_extra_types(
+        method: &Method,
+        target: &str,
+        tag: Option<Effect>,
+        ttl_of: impl Fn(&str) -> Option<Duration>,
+    ) -> Self {
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
         let (path, query) = (ArmPath::parse(path), Query::parse(query));
-        let kind = path.resource_type().filter(|_| path.is_clean());
+        let (row, is_tagged) = (path.resource_type(), tag.is_some());
+        let may_be_extra = row.is_none() && path.is_clean() && path.subscription().is_some();
+        let extra_ttl = may_be_extra.then(|| ttl_of(&path.type_name())).flatten();
+        let kind = row.filter(|_| path.is_clean()).or_else(|| extra_ttl.and_then(|_| TypeId::named(EXTRA)));
         let is_list = path.segments().len() % 2 == 1 && kind.is_none_or(|kind| !kind.is_view);
         let action = if !method.is_safe() {
             Action::Write(Effect::of_write(method, &path))
         } else if let Some(effect) = tag {
             Action::Poll(effect)
         } else if operation::is_poll(&path) {
-            let subscription = path.subscription().filter(|_| path.is_clean());
-            Action::Poll(subscription.map_or(Effect::Everything, |id| Effect::Subscription(id.into())))
+            Action::Poll(Effect::of_untagged_poll(&path))
         } else {
             let kind = kind.filter(|_| method == Method::GET && is_storable(&query));
             kind.map_or(Action::Forward, |kind| Action::Read(Read::new(&path, &query, kind, is_list)))
@@ -105,10 +127,21 @@ impl Route {
             stamps: kind.map(|kind| Stamp::read_by(&path, kind)).unwrap_or_default(),
             tracked: kind.map(|kind| tracked(&path, kind)).unwrap_or_default(),
             continues_a_list: query.continues_a_list(),
+            poll_link: matches!(action, Action::Poll(_)).then(|| PollLink::of(&path, &query, is_tagged)),
+            extra_ttl,
             path,
             kind,
             action,
             is_list,
+        }
+    }
+
+    /// Corrects a write's effect by what its body says.
+    pub(crate) fn read_body(&mut self, body: &[u8]) {
+        match &mut self.action {
+            Action::Write(effect) if self.path.is_batch() => *effect = Batch::effect(body),
+            Action::Write(effect) => effect.widen_by_body(body),
+            _ => {}
         }
     }
 
@@ -172,29 +205,19 @@ impl Read {
             url: Digest::of(&[path.as_str(), &canonical]),
             stamps: Stamp::read_by(path, kind),
         };
-        let is_plain = query.is_bare() && path.group().is_some();
-        let length = path.segments().len();
-        let list = match kind.same_body_in {
-            _ if is_list || !is_plain => None,
-            SameBodyIn::None => None,
-            SameBodyIn::List | SameBodyIn::ListAndParent => {
-                Some(ListPath { parent_segments: length - 2, type_segment: length - 2 })
-            }
-            SameBodyIn::ScaleSetList => Some(ListPath { parent_segments: length - 4, type_segment: length - 2 }),
-        };
-        let mut sources = vec![source(path)];
-        if let Some(list) = list {
-            sources.push(source(&ArmPath::parse(&list.within(path.as_str()))));
-            if kind.same_body_in == SameBodyIn::ListAndParent {
-                sources.extend([2, 3].map(|cut| source(&ArmPath::parse(path.prefix(length - cut)))));
-            }
-        }
+        let is_member = !is_list && query.is_bare() && path.group().is_some();
+        let holders = if is_member { SourcePath::all_in_group(kind, path.segments().len()) } else { Vec::new() };
+        let listed = if kind.same_body_in == SameBodyIn::ListAndParent { kind.parent() } else { Some(kind) };
+        let subscription_list = (is_member && listed.is_some_and(|kind| kind.same_body_in_subscription_list))
+            .then_some(SourcePath::SUBSCRIPTION_LIST);
+        let others = holders.iter().chain(&subscription_list).map(|other| ArmPath::parse(&other.within(path.as_str())));
         Self {
             url: format!("{}?{canonical}", path.as_str()).into(),
-            sources: sources.into(),
+            sources: std::iter::once(source(path)).chain(others.map(|path| source(&path))).collect(),
             lists_everything: query.lists_everything(),
-            may_answer_members: is_plain,
-            list,
+            may_answer_members: query.is_bare() && (path.group().is_some() || kind.same_body_in_subscription_list),
+            list: holders.into_iter().next(),
+            subscription_list,
         }
     }
 
@@ -209,16 +232,49 @@ impl Read {
 
     /// The request target of that list, spelled as the caller spelled `target`.
     pub(crate) fn list_target(&self, target: &str) -> Option<String> {
-        let (path, query) = target.split_once('?')?;
-        Some(format!("{}?{query}", self.list?.within(path)))
+        self.list.as_ref()?.target(target)
+    }
+
+    /// The subscription-wide list that can answer this read.
+    #[cfg_attr(not(test), allow(dead_code, reason = "prefetch is yet to ask for it"))]
+    pub(crate) fn subscription_list(&self) -> Option<&Source> {
+        self.subscription_list.as_ref().and(self.sources.last())
+    }
+
+    /// The request target of that list, spelled as the caller spelled `target`.
+    #[cfg_attr(not(test), allow(dead_code, reason = "prefetch is yet to ask for it"))]
+    pub(crate) fn subscription_list_target(&self, target: &str) -> Option<String> {
+        self.subscription_list.as_ref()?.target(target)
     }
 }
 
-impl ListPath {
-    fn within(self, member_path: &str) -> String {
+impl SourcePath {
+    /// Leaves out `resourceGroups/{name}`, and all after the top-level type.
+    const SUBSCRIPTION_LIST: Self = Self { kept: [0..2, 4..7], last: None };
+
+    /// What holds a member whose path has `length` segments, below subscription scope. The list to fetch comes first.
+    fn all_in_group(kind: TypeId, length: usize) -> Vec<Self> {
+        let up = |cut: usize| Self { kept: [0..length - cut, 0..0], last: None };
+        match kind.same_body_in {
+            SameBodyIn::None => Vec::new(),
+            SameBodyIn::List => vec![up(1)],
+            SameBodyIn::ListAndParent => vec![up(1), up(2), up(3)],
+            SameBodyIn::ScaleSetList => vec![Self { kept: [0..length - 4, length - 2..length - 1], last: None }],
+            SameBodyIn::ZoneLists(names) => {
+                names.iter().map(|name| Self { last: Some(name), ..up(2) }).chain([up(1)]).collect()
+            }
+        }
+    }
+
+    fn within(&self, member_path: &str) -> String {
         let segments = member_path.trim_start_matches('/').split('/').enumerate();
-        let kept = segments.filter(|(at, _)| *at < self.parent_segments || *at == self.type_segment);
-        kept.flat_map(|(_, segment)| ["/", segment]).collect()
+        let kept = segments.filter(|(at, _)| self.kept.iter().any(|range| range.contains(at)));
+        kept.map(|(_, segment)| segment).chain(self.last).flat_map(|segment| ["/", segment]).collect()
+    }
+
+    fn target(&self, member_target: &str) -> Option<String> {
+        let (path, query) = member_target.split_once('?')?;
+        Some(format!("{}?{query}", self.within(path)))
     }
 }
 

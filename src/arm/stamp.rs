@@ -15,11 +15,24 @@ pub(crate) struct Stamp(pub(crate) u64);
 
 impl Stamp {
     pub(crate) const EVERYTHING: Self = Self(0);
+    /// Everything but the catalog.
+    pub(crate) const ALL_SUBSCRIPTIONS: Self = Self(1);
 
     fn of(parts: &[&str]) -> Self {
         Self(parts.iter().fold(0, |seed, part| xxh3_64_with_seed(part.as_bytes(), seed)))
     }
 
+    /// A subscription's SKUs and sizes.
+    pub(crate) fn catalog(subscription: &str) -> Self {
+        Self::of(&["catalog", subscription])
+    }
+
+    /// The types that follow any write. Each write in the subscription moves this or a wider stamp.
+    pub(crate) fn any_write(subscription: &str) -> Self {
+        Self::of(&["any write", subscription])
+    }
+
+    /// All in a subscription but its catalog.
     pub(crate) fn subscription(subscription: &str) -> Self {
         Self::of(&["subscription", subscription])
     }
@@ -46,20 +59,29 @@ impl Stamp {
 
     /// The stamps that an answer for `path` depends on.
     pub(crate) fn read_by(path: &ArmPath, kind: TypeId) -> Box<[Self]> {
-        let mut stamps = vec![Self::EVERYTHING];
         let Some(subscription) = path.subscription() else {
-            return stamps.into();
+            return [Self::EVERYTHING].into();
         };
-        stamps.extend([Self::subscription(subscription), Self::group(subscription, path.group())]);
-        if let Some(provided) = path.provided().filter(|_| kind.class != Class::Catalog) {
-            let top = kind.lineage().last().unwrap_or(kind).name;
-            let types = std::iter::once(&top).chain(kind.also_follows);
-            stamps.extend(types.map(|name| Self::resource_type(subscription, name)));
-            stamps.push(match provided.segments.len() {
-                1 => Self::lists(subscription, top),
-                _ => Self::resource(path.prefix(provided.offset + 2)),
-            });
+        if kind.class == Class::Catalog {
+            return [Self::EVERYTHING, Self::catalog(subscription)].into();
         }
+        let mut stamps = vec![
+            Self::EVERYTHING,
+            Self::ALL_SUBSCRIPTIONS,
+            Self::subscription(subscription),
+            Self::group(subscription, path.group()),
+        ];
+        if kind.follows_any_write {
+            stamps.push(Self::any_write(subscription));
+            return stamps.into();
+        }
+        let top = kind.lineage().last().unwrap_or(kind).name;
+        let types = std::iter::once(&top).chain(kind.also_follows);
+        stamps.extend(types.map(|name| Self::resource_type(subscription, name)));
+        stamps.extend(path.provided().map(|provided| match provided.segments.len() {
+            1 => Self::lists(subscription, top),
+            _ => Self::resource(path.prefix(provided.offset + 2)),
+        }));
         stamps.into()
     }
 }

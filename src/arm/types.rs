@@ -1,13 +1,13 @@
 //! Resource types: what a row of the [`table`] says, and how to find one.
 
+pub(crate) mod extra;
+pub(crate) mod others;
 mod table;
 
 use std::fmt;
 
 use self::table::TABLE;
-pub(crate) use self::table::{
-    FAR_REACHING_SEGMENTS, METADATA, PROVIDERS, READING_ACTIONS, SCALE_SET, SCALE_SET_VM, STATES, VM,
-};
+pub(crate) use self::table::{EXTRA, METADATA, PROVIDERS, RESOURCE_GROUP, SCALE_SET, SCALE_SET_VM, STATES, VM};
 use super::quota::policy::Policy;
 
 type Names = &'static [&'static str];
@@ -21,6 +21,8 @@ pub(crate) enum Class {
     Compute,
     Network,
     Catalog,
+    /// Added by config, with a TTL of its own.
+    Extra,
 }
 
 /// Where ARM gives a resource the same body as its own GET does.
@@ -33,6 +35,8 @@ pub(crate) enum SameBodyIn {
     ListAndParent,
     /// In the scale set's list of the same name.
     ScaleSetList,
+    /// In the list that holds it, and in these lists of its zone, which hold records of every kind.
+    ZoneLists(Names),
 }
 
 #[derive(Debug)]
@@ -40,6 +44,8 @@ pub(crate) struct ResourceType {
     pub(crate) name: &'static str,
     pub(crate) class: Class,
     pub(crate) same_body_in: SameBodyIn,
+    /// The subscription-wide list gives the same body too. Compute's does not: it upper-cases the group in ids.
+    pub(crate) same_body_in_subscription_list: bool,
     /// One object with no name of its own, where a list would stand.
     pub(crate) is_view: bool,
     /// Nobody can write it.
@@ -53,7 +59,9 @@ pub(crate) struct ResourceType {
     pub(crate) also_changes: Names,
     /// Top-level types whose changes show in this one, beside its own.
     pub(crate) also_follows: Names,
-    /// Its POST actions that only read, beside the [`READING_ACTIONS`] of every type.
+    /// What changes it is not known, so any write in its subscription may.
+    pub(crate) follows_any_write: bool,
+    /// Its POST actions that only read, beside the [`others::READING_ACTIONS`] of every type.
     pub(crate) reading_actions: Names,
     /// The states in its body and under it, beside the [`STATES`] of every type.
     pub(crate) states: &'static [State],

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use humantime_serde::Serde;
 use serde::{Deserialize, Serialize};
 
+pub use crate::arm::types::extra::ExtraType;
 use crate::{
     ClientFamily,
     arm::types::{Class, TypeId},
@@ -14,13 +15,13 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct TtlConfig {
-    /// VMs, scale sets and all under them, disks, snapshots and availability sets.
+    /// VMs, scale sets, disks and the other cached Compute types.
     #[serde(with = "humantime_serde")]
     pub compute: Duration,
-    /// The cached Network types.
+    /// The cached Network types, resource groups and provider registrations.
     #[serde(with = "humantime_serde")]
     pub network: Duration,
-    /// SKUs, VM sizes, provider registrations and cloud metadata.
+    /// SKUs, VM sizes and cloud metadata.
     #[serde(with = "humantime_serde")]
     pub catalog: Duration,
     /// How long a deleted VM or scale set is remembered.
@@ -28,6 +29,8 @@ pub struct TtlConfig {
     pub tombstone: Duration,
     /// TTLs for single types, which the types under them inherit.
     pub types: BTreeMap<TypeName, Serde<Duration>>,
+    /// More types to cache, and their TTLs. Any write in a subscription invalidates them.
+    pub extra_types: BTreeMap<ExtraType, Serde<Duration>>,
 }
 
 impl Default for TtlConfig {
@@ -38,6 +41,7 @@ impl Default for TtlConfig {
             catalog: Duration::from_hours(1),
             tombstone: Duration::from_mins(10),
             types: BTreeMap::new(),
+            extra_types: BTreeMap::new(),
         }
     }
 }
@@ -50,6 +54,8 @@ impl TtlConfig {
                 Class::Compute => self.compute,
                 Class::Network => self.network,
                 Class::Catalog => self.catalog,
+                // They share one row, so each route carries its own TTL.
+                Class::Extra => Duration::ZERO,
             },
             |ttl| **ttl,
         )
@@ -66,7 +72,7 @@ impl TryFrom<String> for TypeName {
 
     fn try_from(name: String) -> Result<Self, String> {
         let unknown = || format!("{name:?} is not a type that armcache caches, such as \"Microsoft.Compute/disks\"");
-        TypeId::named(name.trim()).map(Self).ok_or_else(unknown)
+        TypeId::named(name.trim()).filter(|kind| kind.class != Class::Extra).map(Self).ok_or_else(unknown)
     }
 }
 

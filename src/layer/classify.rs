@@ -21,7 +21,7 @@ use crate::{
         operation,
         route::{Action, Route},
     },
-    config::Limits,
+    config::{Limits, TtlConfig},
     message::{Addressed, Budget, Call, Failure, Inner, Reply, Reservation},
 };
 
@@ -46,6 +46,7 @@ pub(crate) struct Classified {
 
 struct Classifier {
     limits: Limits,
+    ttl: TtlConfig,
     /// What this process adds to `Via`.
     via: HeaderValue,
     /// Cacheable GETs by their raw target, so that a hit parses nothing.
@@ -68,6 +69,7 @@ impl<S> Classify<S> {
         let route_bytes = config.cache.route_bytes();
         let classifier = Arc::new(Classifier {
             limits: config.limits.clone(),
+            ttl: config.ttl.clone(),
             via,
             routes: Cache::with_weighter((route_bytes / 1024) as usize, route_bytes, RouteWeight),
             clients: Cache::new(MAX_USER_AGENTS),
@@ -139,18 +141,13 @@ impl Classifier {
         Ok(Call { headers, client, addressed: addressed.unwrap_or_default(), ..Call::new(method, target, route) })
     }
 
-    /// Takes any poll tag off `target`.
     fn route(&self, method: &Method, target: &mut PathAndQuery) -> Result<Arc<Route>, Failure> {
         if method == Method::GET
             && let Some(route) = self.routes.get(target.as_str())
         {
             return Ok(route);
         }
-        if let Some((untagged, effect)) = operation::untag(target.as_str()) {
-            *target = untagged.parse().map_err(|_| not_a_path())?;
-            return Ok(Arc::new(Route::new(method, &untagged, Some(effect))));
-        }
-        let route = Arc::new(Route::new(method, target.as_str(), None));
+        let route = Arc::new(route_of(method, target, &self.ttl)?);
         if method == Method::GET && !route.continues_a_list && !matches!(route.action, Action::Poll(_)) {
             self.routes.insert(target.as_str().to_owned(), route.clone());
         }
@@ -187,10 +184,8 @@ impl Classifier {
                 held.bytes.extend_from_slice(&chunk);
             }
             if let Action::Write(_) = call.route.action {
-                let mut route = Route::new(&call.method, call.target.as_str(), None);
-                if let Action::Write(effect) = &mut route.action {
-                    effect.widen_by_body(&held.bytes);
-                }
+                let mut route = route_of(&call.method, &mut call.target.clone(), &self.ttl)?;
+                route.read_body(&held.bytes);
                 call.route = Arc::new(route);
             }
             call.body = Bytes::from_owner(held);
@@ -198,6 +193,15 @@ impl Classifier {
         };
         timeout(self.limits.request_timeout, read).await.unwrap_or(Err(Failure::SlowRequest))
     }
+}
+
+/// Takes any poll tag off `target`.
+pub(super) fn route_of(method: &Method, target: &mut PathAndQuery, ttl: &TtlConfig) -> Result<Route, Failure> {
+    let (untagged, tag) = operation::untag(target.as_str()).unzip();
+    if let Some(untagged) = untagged {
+        *target = untagged.parse().map_err(|_| not_a_path())?;
+    }
+    Ok(Route::with_extra_types(method, target.as_str(), tag, |name| ttl.extra_types.get(name).map(|ttl| **ttl)))
 }
 
 struct HeldBody {

@@ -107,14 +107,19 @@ impl Invalidator {
     }
 
     async fn poll(self: Arc<Self>, effect: Effect, call: Call, inner: impl Inner) -> Result<Reply, Failure> {
-        let is_proven = call.has_trusted_token();
+        let (is_proven, link) = (call.has_trusted_token(), call.route.poll_link);
         let mut reply = inner.oneshot(call).await;
         if let Err(Failure::Overloaded(_)) = reply {
             return reply;
         }
         let body = short_body(&mut reply).await;
         let progress = Progress::of_poll(status_of(&reply), &body);
-        if progress == Progress::Running || !is_proven && is_refused_early(&mut reply).await {
+        let is_unknown =
+            |reply: &Reply| link.is_some_and(|link| link.is_unknown(reply.status(), reply.response.headers()));
+        if progress == Progress::Running
+            || reply.as_ref().is_ok_and(is_unknown)
+            || !is_proven && is_refused_early(&mut reply).await
+        {
             return reply;
         }
         self.entries.invalidate(&effect.stamps()).await;

@@ -49,7 +49,7 @@ impl Lifetimes {
     }
 
     pub(super) fn ttl(&self, route: &Route) -> Duration {
-        route.kind.map_or(Duration::ZERO, |kind| self.by_type[kind.index()].ttl)
+        route.kind.map_or(Duration::ZERO, |kind| route.extra_ttl.unwrap_or(self.by_type[kind.index()].ttl))
     }
 
     pub(super) fn jittered_ttl(&self, route: &Route) -> Duration {

@@ -39,7 +39,7 @@ async fn secrets_polls_and_unknown_types_are_never_stored() {
         network("connections/vpn/sharedkey"),
         network("virtualNetworks/v/CheckIPAddressAvailability"),
         format!("{GROUP}/providers/Microsoft.Storage/storageAccounts/a?api-version=1"),
-        format!("{GROUP}?api-version=1"),
+        format!("{GROUP}/resources?api-version=1"),
         format!("{OPERATION}?api-version=1"),
     ] {
         rig.caller.get(&url).await;

@@ -1,45 +1,67 @@
 //! What a write, or the end of its operation, outdates.
 
-use harness::Caller;
+use harness::{Caller, PROXY_ORIGIN};
 use http::Method;
-use serde_json::json;
+use serde_json::{Value, json};
 use wiremock::ResponseTemplate;
 
 use crate::rig::*;
 
 /// Each top-level type, and the types that a write to it changes too.
-const RELATIONS: [(&str, &str); 15] = [
+const RELATIONS: [(&str, &str); 29] = [
     (
         "virtualMachines",
         "disks availabilitySets virtualMachineScaleSets networkInterfaces publicIPAddresses loadBalancers \
-         virtualNetworks networkSecurityGroups",
+         virtualNetworks networkSecurityGroups proximityPlacementGroups hostGroups applicationGateways privateDnsZones",
     ),
     (
         "virtualMachineScaleSets",
         "disks virtualMachines networkInterfaces publicIPAddresses publicIPPrefixes loadBalancers virtualNetworks \
-         networkSecurityGroups",
+         networkSecurityGroups proximityPlacementGroups hostGroups applicationGateways privateDnsZones",
     ),
     ("disks", "virtualMachines virtualMachineScaleSets"),
-    ("availabilitySets", "virtualMachines"),
+    ("availabilitySets", "virtualMachines virtualMachineScaleSets proximityPlacementGroups"),
+    ("proximityPlacementGroups", ""),
+    ("hostGroups", "virtualMachines virtualMachineScaleSets"),
+    ("diskEncryptionSets", "disks snapshots"),
+    ("images", ""),
+    ("galleries", ""),
     ("snapshots", ""),
-    ("networkInterfaces", "networkInterfaces loadBalancers publicIPAddresses virtualNetworks networkSecurityGroups"),
+    (
+        "networkInterfaces",
+        "networkInterfaces loadBalancers publicIPAddresses virtualNetworks networkSecurityGroups applicationGateways \
+         privateDnsZones",
+    ),
     (
         "loadBalancers",
         "loadBalancers publicIPAddresses publicIPPrefixes networkInterfaces virtualNetworks privateLinkServices",
     ),
-    ("publicIPAddresses", "publicIPPrefixes"),
-    ("virtualNetworks", "virtualNetworks networkSecurityGroups routeTables natGateways"),
+    ("publicIPAddresses", "publicIPPrefixes dnsZones"),
+    ("virtualNetworks", "virtualNetworks networkSecurityGroups routeTables natGateways privateDnsZones"),
     ("natGateways", "publicIPAddresses publicIPPrefixes"),
     ("privateLinkServices", "loadBalancers virtualNetworks privateEndpoints networkInterfaces"),
     ("networkSecurityGroups", ""),
     ("routeTables", ""),
     ("publicIPPrefixes", ""),
     ("privateEndpoints", "privateLinkServices virtualNetworks networkInterfaces"),
+    ("applicationSecurityGroups", ""),
+    (
+        "applicationGateways",
+        "publicIPAddresses virtualNetworks networkInterfaces privateEndpoints \
+         applicationGatewayWebApplicationFirewallPolicies",
+    ),
+    ("applicationGatewayWebApplicationFirewallPolicies", "applicationGateways"),
+    ("azureFirewalls", "publicIPAddresses virtualNetworks firewallPolicies ipGroups"),
+    ("firewallPolicies", "firewallPolicies azureFirewalls ipGroups"),
+    ("ipGroups", "azureFirewalls firewallPolicies"),
+    ("bastionHosts", "publicIPAddresses virtualNetworks"),
+    ("dnsZones", ""),
+    ("privateDnsZones", "privateEndpoints"),
 ];
 
 fn resource(row: usize, name: &str) -> String {
     let tail = format!("{}/{name}", RELATIONS[row].0);
-    if row < 5 { compute(&tail) } else { network(&tail) }
+    if row < 10 { compute(&tail) } else { network(&tail) }
 }
 
 /// Which of `urls` are still cached after `act`.
@@ -60,9 +82,21 @@ fn bystanders() -> [String; 2] {
     [network("routeTables/a"), network("routeTables/a").replace("/s1/", "/s2/")]
 }
 
+/// Starts an operation on the VM, and gives its `Location` link.
+async fn result_link(rig: &Wired) -> String {
+    let link = rig.link(&format!("{OPERATION}?monitor=true&api-version=1"));
+    rig.on("DELETE", &vm(), ResponseTemplate::new(202).insert_header("location", link));
+    rig.caller.delete(&vm()).await.header("location").unwrap().to_owned()
+}
+
+fn batch(parts: &[(&str, &str)]) -> Value {
+    let parts: Vec<_> = parts.iter().map(|(method, url)| json!({"httpMethod": method, "url": url})).collect();
+    json!({"requests": parts})
+}
+
 #[tokio::test]
 async fn write_outdates_the_related_types_in_any_group_and_no_others() {
-    let others = std::array::from_fn::<_, 15, _>(|row| resource(row, "other").replace("/rg/", "/elsewhere/"));
+    let others = std::array::from_fn::<_, 29, _>(|row| resource(row, "other").replace("/rg/", "/elsewhere/"));
     for (row, (written, related)) in RELATIONS.iter().enumerate() {
         let rig = Wired::new().await;
         let cached = survivors(&rig, &others, rig.caller.put(&resource(row, "written"), &json!({}))).await;
@@ -164,7 +198,8 @@ async fn poll_invalidates_its_writes_target_once_it_is_terminal() {
         (ok(json!(["Running"])), Some("operation_end")),
         (ResponseTemplate::new(200), Some("operation_end")),
         (ResponseTemplate::new(204), Some("operation_end")),
-        (error(404, "NotFound"), Some("operation_end")),
+        (error(404, "NotFound"), None),
+        (error(400, "InvalidParameter"), None),
         (error(500, "InternalError"), Some("operation_end")),
     ] {
         let (rig, case) = (Wired::new().await, format!("{answer:?}"));
@@ -208,7 +243,9 @@ async fn write_outside_the_table_outdates_its_subscription() {
         "",
         "/providers/Microsoft.Resources/deployments/a",
         "/providers/Microsoft.ContainerService/managedClusters/a/agentPools/b",
-        "/providers/Microsoft.Network/applicationGateways/a",
+        "/providers/Microsoft.Network/virtualNetworkGateways/a",
+        "/providers/Microsoft.ApiManagement/service/a",
+        "/providers/Microsoft.Storage/storageAccounts/a",
         "/providers/Microsoft.Compute/disks/%C3%89",
     ] {
         let url = format!("{GROUP}{tail}?api-version=1");
@@ -247,6 +284,12 @@ async fn post_that_only_reads_outdates_nothing() {
         format!("{GROUP}/providers/Microsoft.Storage/storageAccounts/a/listKeys"),
         network("networkInterfaces/a/effectiveRouteTable"),
         compute("virtualMachines/vm/retrieveBootDiagnosticsData"),
+        network("virtualNetworkGateways/a/getLearnedRoutes"),
+        network("networkWatchers/a/nextHop"),
+        "/subscriptions/s1/providers/Microsoft.CostManagement/query".into(),
+        "/subscriptions/s1/providers/Microsoft.Insights/metrics".into(),
+        "/subscriptions/s1/providers/Microsoft.Cdn/checkHostNameAvailability".into(),
+        "/providers/Microsoft.Management/managementGroups/a/providers/Microsoft.CostManagement/forecast".into(),
     ] {
         let urls = [vm(), network("networkInterfaces/a")];
         assert_eq!(survivors(&rig, &urls, rig.caller.post(&url, &json!({}))).await, [true; 2], "{url}");
@@ -278,12 +321,151 @@ async fn unproven_token_invalidates_unless_the_gateway_refused_its_url() {
         (404, "SubscriptionNotFound", "service", false),
         (404, "ResourceGroupNotFound", "gateway", false),
     ] {
-        for (method, url) in [(Method::PUT, vm()), (Method::GET, OPERATION.to_owned())] {
+        for method in [Method::PUT, Method::GET] {
             let rig = Wired::new().await;
-            rig.on(method.as_str(), &url, error(status, code).insert_header("x-ms-failure-cause", cause));
+            let url = if method == Method::PUT { vm() } else { result_link(&rig).await };
+            rig.on(
+                method.as_str(),
+                url.trim_start_matches(PROXY_ORIGIN),
+                error(status, code).insert_header("x-ms-failure-cause", cause),
+            );
             let stranger = Caller::new(&rig.proxy, "made-up");
             let cached = survivors(&rig, &[vm()], stranger.send(method.clone(), &url, "")).await;
             assert_eq!(cached, [survives], "{method} {code} from {cause}");
         }
+    }
+}
+
+#[tokio::test]
+async fn get_that_polls_no_operation_outdates_nothing() {
+    let rig = Wired::new().await;
+    for url in [
+        format!("{GROUP}/providers/Microsoft.ApiManagement/service/a/apis/b/operations/c"),
+        format!("{GROUP}/providers/Microsoft.Resources/deployments/a/operations/1"),
+        format!("{GROUP}/providers/Microsoft.Sql/managedInstances/a/operations/1"),
+        "/providers/Microsoft.Authorization/providerOperations/Microsoft.Compute".into(),
+        "/operations/x".into(),
+        format!("{}&armcache-target=%%", compute("disks/a")),
+        // Sound base64, of no target.
+        format!("{}&armcache-target=eHl6", compute("disks/a")),
+    ] {
+        assert_eq!(survivors(&rig, &[vm()], rig.caller.get(&url)).await, [true], "{url}");
+    }
+    assert_eq!(rig.metric("invalidations_total", &[]), 0.0);
+}
+
+#[tokio::test]
+async fn untagged_poll_ends_an_operation_unless_arm_does_not_know_it() {
+    let rig = Wired::new().await;
+    for url in [
+        OPERATION,
+        "/subscriptions/s1/providers/Microsoft.Compute/locations/west/DiskOperations/1",
+        "/subscriptions/s1/providers/Microsoft.Network/locations/west/operationResults/1",
+        "/subscriptions/s1/providers/Microsoft.Storage/locations/west/asyncoperations/1",
+        "/subscriptions/s1/operationresults/1",
+        &format!("{GROUP}/providers/Microsoft.Network/privateDnsOperationStatuses/1"),
+        &format!("{GROUP}/providers/Microsoft.Resources/deployments/a/operationStatuses/1"),
+    ] {
+        let unrouted = error(400, "NoRegisteredProviderFound").insert_header("x-ms-failure-cause", "gateway");
+        for (answer, survives) in [(ok(json!({})), false), (error(404, "NotFound"), true), (unrouted, true)] {
+            rig.on("GET", url, answer);
+            assert_eq!(survivors(&rig, &[vm()], rig.caller.get(url)).await, [survives], "{url}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn error_from_a_location_link_may_be_the_writes_own_and_invalidates() {
+    let rig = Wired::new().await;
+    let link = result_link(&rig).await;
+    rig.on("GET", OPERATION, error(404, "NotFound"));
+    assert_eq!(survivors(&rig, &[vm(), network("routeTables/a")], rig.caller.get(&link)).await, [false, true]);
+}
+
+#[tokio::test]
+async fn harmless_write_leaves_compute_and_network_alone_unless_its_body_names_them() {
+    let rig = Wired::new().await;
+    let urls = [vm(), network("networkInterfaces/a"), vm().replace("/s1/", "/s2/")];
+    let naming = |id: &str| json!({"properties": {"scopes": [path_of(id)]}}).to_string();
+    let workspace = "/subscriptions/s2/resourceGroups/rg/providers/Microsoft.OperationalInsights/workspaces/a";
+    for tail in [
+        "Microsoft.Storage/storageAccounts/a/blobServices/default/containers/b",
+        "Microsoft.KeyVault/vaults/a/secrets/b",
+        "Microsoft.Authorization/roleAssignments/a",
+        "Microsoft.Compute/virtualMachines/vm/providers/Microsoft.Authorization/roleAssignments/a",
+        "Microsoft.Insights/metricAlerts/a",
+    ] {
+        let url = format!("{GROUP}/providers/{tail}?api-version=1");
+        for (method, body, expected) in [
+            (Method::DELETE, String::new(), [true; 3]),
+            (Method::PUT, naming(workspace), [true; 3]),
+            (Method::PUT, r#"{"actions": ["Microsoft.Compute/disks/read"]}"#.into(), [true; 3]),
+            (Method::PUT, naming(&urls[0]), [false, false, true]),
+            (Method::PUT, naming(&urls[1]).replace('/', "\\/"), [false, false, true]),
+            (Method::PUT, naming(&urls[2]), [false; 3]),
+        ] {
+            let write = rig.caller.send(method, &url, body.clone());
+            assert_eq!(survivors(&rig, &urls, write).await, expected, "{tail} {body}");
+        }
+    }
+    let link = rig.begin_operation(&format!("{GROUP}/providers/Microsoft.Storage/storageAccounts/a")).await;
+    assert_eq!(survivors(&rig, &urls, rig.caller.get(&link)).await, [true; 3]);
+}
+
+#[tokio::test]
+async fn only_a_registration_or_a_feature_flag_outdates_skus_and_sizes() {
+    let rig = Wired::new().await;
+    let provider = "/subscriptions/s1/providers/Microsoft.Compute";
+    let urls =
+        [SKUS.into(), format!("{provider}/locations/west/vmSizes?api-version=1"), format!("{provider}?api-version=1")];
+    let feature = "/subscriptions/s1/providers/Microsoft.Features/providers/Microsoft.Compute/features/a/register";
+    for (method, url, expected) in [
+        (Method::PUT, vm(), [true; 3]),
+        // It may register the providers that it uses.
+        (Method::PUT, format!("{GROUP}/providers/Microsoft.Resources/deployments/a"), [true, true, false]),
+        (Method::DELETE, GROUP.into(), [true, true, false]),
+        (Method::PUT, network("privateEndpoints/a"), [true, true, false]),
+        (Method::POST, format!("{provider}/register"), [false; 3]),
+        (Method::POST, format!("{provider}/register").replace("/s1/", "/s2/"), [true; 3]),
+        (Method::POST, feature.into(), [false; 3]),
+    ] {
+        assert_eq!(survivors(&rig, &urls, rig.caller.send(method, &url, "")).await, expected, "{url}");
+    }
+}
+
+#[tokio::test]
+async fn group_is_outdated_by_any_write_and_outdates_its_contents_only_when_deleted() {
+    let rig = Wired::new().await;
+    let urls = [format!("{GROUP}?api-version=1"), "/subscriptions/s1/resourcegroups?api-version=1".into(), vm()];
+    for (method, url, expected) in [
+        (Method::PUT, urls[0].clone(), [false, false, true]),
+        (Method::PATCH, format!("{GROUP}/providers/Microsoft.Resources/tags/default"), [false, false, true]),
+        (Method::DELETE, urls[0].clone(), [false; 3]),
+        (Method::PUT, network("routeTables/a"), [false, false, true]),
+        (Method::PUT, vm().replace("/s1/", "/s2/"), [true; 3]),
+    ] {
+        assert_eq!(survivors(&rig, &urls, rig.caller.send(method, &url, "")).await, expected, "{url}");
+    }
+}
+
+#[tokio::test]
+async fn forwarded_batch_outdates_what_its_writes_name_and_again_when_it_ends() {
+    let rig = Wired::new().await;
+    let urls = [network("routeTables/a"), compute("snapshots/a"), vm()];
+    let (url, result) = ("/batch?api-version=2015-11-01", "/batch/1?api-version=2015-11-01");
+    rig.on("POST", url, ResponseTemplate::new(202).insert_header("location", rig.link(result)));
+    rig.on("GET", result, ok(json!({"value": []})));
+    let elsewhere = format!("https://elsewhere.test{}", urls[1]);
+    for (body, expected) in [
+        (batch(&[("GET", &urls[2]), ("PUT", &urls[0]), ("delete", &elsewhere)]), [false, false, true]),
+        (batch(&[("GET", &elsewhere), ("POST", "/providers/Microsoft.ResourceGraph/resources")]), [true; 3]),
+        (batch(&[("GET", &*urls[2]); 501]), [true; 3]),
+        (batch(&[("POST", url)]), [false; 3]),
+        (json!({"requests": 1}), [false; 3]),
+    ] {
+        assert_eq!(survivors(&rig, &urls, rig.caller.post(url, &body)).await, expected, "{body}");
+        let link = rig.caller.post(url, &body).await.header("location").unwrap().to_owned();
+        assert_eq!(rig.last_request().await.body, body.to_string().as_bytes());
+        assert_eq!(survivors(&rig, &urls, rig.caller.get(&link)).await, expected, "{body}");
     }
 }

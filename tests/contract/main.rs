@@ -14,3 +14,4 @@ mod rig;
 mod rules;
 mod shadow;
 mod sharing;
+mod types;

@@ -40,7 +40,7 @@ async fn read_after_a_write_is_a_miss_and_the_write_goes_out_untouched() {
     rig.caller.put(&vm(), &json!({})).await;
     assert!(!rig.last_request().await.headers.contains_key("if-match"));
     rig.caller.get(&vm()).await;
-    rig.caller.get(GROUP).await;
+    rig.caller.get(&format!("{GROUP}/resources")).await;
     assert_eq!(verdicts(&rig), [2.0, 1.0, 0.0, 0.0]);
 }
 

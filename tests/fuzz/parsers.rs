@@ -30,6 +30,7 @@ use source::arm::{
     query::Query,
     quota::{levels, refusal},
     route::{Action, Route},
+    types::Class,
 };
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -59,12 +60,15 @@ fn check_target(target: &str, route: &Route) {
 }
 
 fn check_write(target: &str, read: &Route, body: &[u8]) {
-    let Action::Write(mut effect) = Route::new(&Method::PUT, target, None).action else { panic!("a PUT is a write") };
-    effect.widen_by_body(body);
+    let mut write = Route::new(&Method::PUT, target, None);
+    write.read_body(body);
+    let Action::Write(effect) = write.action else { panic!("a PUT is a write") };
     let (link, tagged) = operation::untag(&operation::tag_link("/poll?a=b", &effect)).unwrap();
     assert_eq!(link, "/poll?a=b");
+    // Nobody can write the catalog.
+    let sources = read.read().filter(|_| read.kind.is_some_and(|kind| kind.class != Class::Catalog));
     for stamps in [effect.stamps(), tagged.stamps()] {
-        for source in read.read().iter().flat_map(|read| &read.sources) {
+        for source in sources.iter().flat_map(|read| &read.sources) {
             assert!(source.stamps.iter().any(|stamp| stamps.contains(stamp)), "a write outdates reads of its URL");
         }
     }

@@ -101,13 +101,12 @@ async fn narrowed_and_expanded_lists_answer_no_member() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn subscription_wide_list_answers_no_member() {
+async fn subscription_wide_list_answers_no_compute_member() {
     let cluster = Cluster::new().await;
-    let address = cluster.group.add_public_ip("ip");
-    let all =
-        cluster.get(&format!("/subscriptions/{SUBSCRIPTION}/providers/Microsoft.Network/publicIPAddresses")).await;
-    assert_eq!(all.json()["value"][0]["id"], address);
-    assert_eq!(cluster.read(&address).await, MISS);
+    let disk = cluster.group.add_disk("disk");
+    let all = cluster.get(&format!("/subscriptions/{SUBSCRIPTION}/providers/Microsoft.Compute/disks")).await;
+    assert!(all.json()["value"][0]["id"].as_str().unwrap().eq_ignore_ascii_case(&disk));
+    assert_eq!(cluster.read(&disk).await, MISS);
 }
 
 #[tokio::test(start_paused = true)]

@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     driver::{Exchange, Purpose, ancestor},
-    evidence::{Contents, Evidence, Statement, Topic, is_statement},
+    evidence::{Contents, Evidence, Statement, Topic, is_statement, speaks_for_members},
     scenario::Scenario,
 };
 
@@ -203,7 +203,7 @@ fn is_list_of(list: &str, id: &str) -> bool {
 /// Whether a list or parent is a source for a resource's own URL. Top-level VMs and scale sets have none.
 fn answers_for(container: &str, id: &str) -> bool {
     let place = Place::of(id);
-    container.contains("/resourcegroups/") && (place.is_child || !place.kind.starts_with("virtualmachine"))
+    speaks_for_members(container) && (place.is_child || !place.kind.starts_with("virtualmachine"))
 }
 
 /// The top-level type and resource that a path names or sits under.

@@ -92,6 +92,10 @@ pub(crate) fn is_statement(status: u16) -> bool {
     matches!(status, 200 | 400 | 403 | 404)
 }
 
+pub(crate) fn speaks_for_members(path: &str) -> bool {
+    path.contains("/resourcegroups/") || path.contains("/microsoft.network/")
+}
+
 impl Evidence {
     pub(crate) fn from_log(log: Vec<LoggedRequest>) -> (Self, Contents) {
         let mut evidence = Self::default();
@@ -139,9 +143,9 @@ impl Evidence {
         (evidence, contents)
     }
 
-    /// A whole list or a parent also speaks for each resource in it, unless it spans the subscription.
+    /// A whole list or a parent also speaks for each resource in it, unless it is Compute's and spans the subscription.
     fn record(&mut self, topic: Topic, statement: Statement) {
-        if !statement.is_partial && topic.2.contains("/resourcegroups/") {
+        if !statement.is_partial && speaks_for_members(&topic.2) {
             for part in &statement.parts {
                 let content = self.contents.of(part);
                 let own = content.id.as_ref().is_some_and(|id| *id != topic.2).then_some(part);

@@ -2,13 +2,31 @@ use http::Method;
 use proptest::{prelude::*, sample::select};
 
 use super::{Effect, stamps_under};
-use crate::arm::{path::ArmPath, route::Route, route::samples::*, stamp::Stamp};
+use crate::arm::{path::ArmPath, route::Route, route::samples::*, stamp::Stamp, types::Class};
 
 /// Whether moving `stamps` outdates every stored answer that could serve a GET of `path`.
 fn outdates(stamps: &[Stamp], path: &str) -> bool {
     let route = Route::new(&Method::GET, &format!("{path}?api-version=1"), None);
     let mut sources = route.read().into_iter().flat_map(|read| &read.sources);
     sources.all(|source| source.stamps.iter().any(|stamp| stamps.contains(stamp)))
+}
+
+fn deleting(subscription: usize, disk: usize) -> Effect {
+    let id = format!("/subscriptions/{subscription:036}/resourceGroups/g/providers/Microsoft.Compute/disks/{disk}");
+    Effect::of_write(&Method::DELETE, &ArmPath::parse(&id))
+}
+
+#[test]
+fn tag_of_a_batch_is_widened_until_it_fits_a_link() {
+    let tagged = |effects: Vec<Effect>| {
+        let tag = Effect::of_all(effects).to_tag();
+        assert!(tag.len() <= 400, "{tag}");
+        Effect::from_tag(&tag).unwrap()
+    };
+    let two = vec![deleting(0, 0), deleting(1, 1)];
+    assert_eq!(tagged(two.clone()), Effect::Several(two.into()));
+    assert_eq!(tagged((0..500).map(|disk| deleting(0, disk)).collect()), Effect::Subscription("0".repeat(36).into()));
+    assert_eq!(tagged((0..500).map(|subscription| deleting(subscription, 0)).collect()), Effect::Everything);
 }
 
 proptest! {
@@ -24,7 +42,8 @@ proptest! {
         let action = if method == Method::POST && is_resource { "/restart" } else { "" };
         let written = ArmPath::parse(&respell(&format!("{path}{action}"), &choices));
         let stamps = Effect::of_write(&method, &written).stamps();
-        for (end, _) in format!("{path}/").match_indices('/') {
+        // From below the resource group, which a write inside it does not change.
+        for (end, _) in format!("{path}/").match_indices('/').skip(5) {
             prop_assert!(outdates(&stamps, &path[..end]), "{}", &path[..end]);
         }
     }
@@ -32,6 +51,7 @@ proptest! {
     #[test]
     fn write_to_any_target_outdates_reads_of_it(target in wild_target()) {
         let path = target.split('?').next().unwrap();
+        prop_assume!(ArmPath::parse(path).resource_type().is_none_or(|kind| kind.class != Class::Catalog));
         prop_assert!(outdates(&Effect::of_write(&Method::PUT, &ArmPath::parse(path)).stamps(), path));
     }
 
@@ -43,7 +63,7 @@ proptest! {
     }
 
     #[test]
-    fn network_write_reaches_everything_just_if_its_body_names_another_subscription(
+    fn network_write_reaches_all_subscriptions_just_if_its_body_names_another_subscription(
         subscription in "s|S|s1|other",
         slash in select(vec!["/", "\\/"]),
         before in "[a-z{}:, ]{0,9}",
@@ -52,6 +72,6 @@ proptest! {
         let narrow = Effect::of_write(&Method::PUT, &path);
         let mut effect = narrow.clone();
         effect.widen_by_body(format!("{before}\"/Subscriptions/{subscription}/resourceGroups/g\"").replace('/', slash).as_bytes());
-        prop_assert_eq!(effect, if subscription.eq_ignore_ascii_case("s") { narrow } else { Effect::Everything });
+        prop_assert_eq!(effect, if subscription.eq_ignore_ascii_case("s") { narrow } else { Effect::AllSubscriptions });
     }
 }

@@ -23,7 +23,13 @@ fn matching(pattern: &str) -> impl Strategy<Value = String> + use<> {
 
 /// A resource or list of the table, under names that are also keywords.
 pub(crate) fn table_path() -> impl Strategy<Value = String> {
-    let kinds: Vec<_> = TypeId::all().filter(|kind| kind.class != Class::Catalog).collect();
+    let kinds: Vec<_> = TypeId::all()
+        .filter(|kind| {
+            kind.name.starts_with("Microsoft.")
+                && !kind.name.starts_with("Microsoft.Resources/")
+                && kind.class != Class::Catalog
+        })
+        .collect();
     let name = select(&["a", "B_1", "0", "providers", "operations", "listKeys", "subscriptions", "a b"][..]);
     (select(kinds), vec(name, 8), any::<bool>()).prop_map(|(kind, names, is_list)| {
         let mut names = names.into_iter().map(|name| name.replace(' ', "%20"));

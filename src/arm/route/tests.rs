@@ -35,6 +35,17 @@ proptest! {
     }
 
     #[test]
+    fn subscriptions_list_is_fetched_under_the_key_that_the_member_looks_at(path in table_path(), choices in choices()) {
+        let target = format!("{}?api-version=1", respell(&path, &choices));
+        if let Some(read) = get(&target).read() && let Some(source) = read.subscription_list() {
+            let list = get(&read.subscription_list_target(&target).unwrap());
+            let own = list.read().unwrap().own();
+            prop_assert!(list.is_list && list.path.group().is_none() && list.read().unwrap().may_answer_members);
+            prop_assert_eq!((own.url, &own.stamps), (source.url, &source.stamps));
+        }
+    }
+
+    #[test]
     fn only_a_get_of_a_clean_path_is_cached(target in wild_target(), method in "GET|HEAD|PUT|POST|get") {
         let route = Route::new(&method.parse().unwrap(), &target, None);
         prop_assert!(route.read().is_none() || method == "GET" && route.path.is_clean() && !route.stamps.is_empty());

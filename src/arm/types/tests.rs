@@ -1,9 +1,9 @@
 //! A wrong row would compile, and then fail to invalidate without a word.
 
-use super::{Class, SameBodyIn, TABLE, TypeId};
+use super::{Class, SameBodyIn, TABLE, TypeId, extra::ExtraType, others};
 
 fn is_top_level(kind: TypeId) -> bool {
-    kind.name.matches('/').count() == 1
+    kind.name.matches('/').count() <= 1
 }
 
 #[test]
@@ -65,6 +65,54 @@ fn list_that_answers_a_member_is_outdated_with_it() {
     for kind in TypeId::all().filter(|kind| kind.same_body_in == SameBodyIn::ScaleSetList) {
         let list = TypeId::named(&kind.name.replacen("/virtualMachines/", "/", 1));
         assert!(list.is_some_and(|list| list != kind && list.also_follows == kind.also_follows), "{kind:?}");
+    }
+}
+
+#[test]
+fn lists_that_answer_a_record_are_rows_of_its_zone() {
+    for kind in TypeId::all() {
+        if let SameBodyIn::ZoneLists(names) = kind.same_body_in {
+            let zone = kind.parent().unwrap().name;
+            assert!(names.iter().all(|name| TypeId::named(&format!("{zone}/{name}")).is_some()), "{kind:?}");
+        }
+    }
+}
+
+#[test]
+fn only_top_level_network_types_are_answered_from_the_subscriptions_list() {
+    for kind in TypeId::all().filter(|kind| kind.same_body_in_subscription_list) {
+        assert!(is_top_level(kind) && kind.name.starts_with("Microsoft.Network/"), "{kind:?}");
+    }
+}
+
+#[test]
+fn no_cached_type_is_harmless_or_holds_secrets() {
+    let secret_bearing = others::SECRET_BEARING.iter().map(|(name, _)| name);
+    for name in others::HARMLESS.iter().chain(others::HARMLESS_UNTIL_DELETED).chain(secret_bearing) {
+        assert!(!TypeId::all().any(|kind| others::is_under(kind.name, name)), "{name}");
+    }
+}
+
+#[test]
+fn extra_type_is_refused_with_the_reason() {
+    for (name, reason) in [
+        ("storageAccounts", "not a resource type"),
+        ("Microsoft.Storage", "not a resource type"),
+        ("Microsoft.Storage/", "not a resource type"),
+        ("Microsoft.Storage/*", "not a resource type"),
+        ("/subscriptions/s/providers/Microsoft.Storage/storageAccounts", "not a resource type"),
+        ("Microsoft.Storage/storageAccounts/providers/locks", "not a resource type"),
+        ("microsoft.compute/DISKS", "[ttl.types]"),
+        ("Microsoft.Network/connections", "shared keys"),
+        ("Microsoft.Network/vpnGateways/vpnConnections", "shared keys"),
+        ("Any.Provider/things/adminCredentials", "secrets"),
+        ("Microsoft.Compute/locations/operations", "operation"),
+    ] {
+        let fault = ExtraType::try_from(name.to_owned()).unwrap_err();
+        assert!(fault.contains(name) && fault.contains(reason), "{fault}");
+    }
+    for name in ["Microsoft.KeyVault/vaults", " Microsoft.Network/connectionsOfMine ", "A.B.C/d/e2"] {
+        assert!(ExtraType::try_from(name.to_owned()).is_ok(), "{name}");
     }
 }
 
