@@ -1,6 +1,7 @@
 //! The steps of a request, each a tower `Layer` and `Service`. `proxy` puts them in order.
 
 pub(crate) mod admit;
+pub(crate) mod batch;
 pub(crate) mod classify;
 pub(crate) mod coalesce;
 pub(crate) mod collect;

@@ -23,7 +23,7 @@ use crate::{
     arm::{claims::Principal, effect::stamps_under, path::ArmPath},
     inventory::{self, Inventory},
     layer::{
-        admit::admit, classify::Classify, coalesce::Coalesce, collect::Collect, fill::Fill, guard::Guard,
+        admit::admit, batch::Batch, classify::Classify, coalesce::Coalesce, collect::Collect, fill::Fill, guard::Guard,
         identify::Identify, invalidate::Invalidate, lease::Leasing, lifetimes::Lifetimes, links::Links, lookup::Lookup,
         observe::Observe, pace::Pace, paginate::Paginate, prefetch::Prefetch, prove::Prove, retry::RetryReads,
         shadow::Shadow, trust::Trust,
@@ -110,6 +110,8 @@ impl Proxy {
         // Every request.
         let calls = ServiceBuilder::new()
             .layer(Identify::layer(config.cache.token_bytes()))
+            // Above `links`, so that the links in each part are rewritten.
+            .option_layer(is_live.then(|| Batch::layer(config, metrics.clone())))
             // Above the cache, so that nothing stored depends on a caller's Host.
             .layer(Links::layer(config))
             // Below `links`, so that it follows ARM's own links.

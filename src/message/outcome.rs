@@ -29,6 +29,8 @@ pub(crate) enum Outcome {
     RefusedWrite,
     /// From the inventory API.
     Inventory,
+    /// A batch of GETs, each of which has an outcome of its own.
+    Batch,
     /// A local 429.
     Throttled,
     /// Any other error of the proxy's own.
@@ -69,6 +71,7 @@ impl Outcome {
             Self::GuardedWrite => "armcache; fwd=method; detail=guarded-write",
             Self::RefusedWrite => "armcache; detail=refused-write",
             Self::Inventory => "armcache; detail=inventory",
+            Self::Batch => "armcache; detail=batch",
             Self::Throttled => "armcache; detail=throttled",
             Self::Error => "armcache; detail=error",
         }

@@ -1,6 +1,7 @@
 //! What callers and ARM see of the proxy, rule by rule.
 
 mod bad_input;
+mod batches;
 mod caching;
 mod field_reports;
 mod forwarding;
