@@ -16,7 +16,7 @@ use http_body_util::StreamBody;
 use tokio::time::timeout;
 use tower::{Layer, Service, ServiceExt, layer::layer_fn};
 
-use super::classify::route_of;
+use super::{classify::route_of, observe::cache_status};
 use crate::{
     Config, Origin,
     arm::{
@@ -121,7 +121,7 @@ impl Splitter {
         }
         let mut target = url.parse::<PathAndQuery>().ok().filter(|target| target == url)?;
         let route = Arc::new(route_of(&Method::GET, &mut target, &self.ttl).ok()?);
-        Some(Call { target, route, addressed: batch.addressed.clone(), ..batch.get(url)? })
+        Some(Call { target, route, addressed: batch.addressed.clone(), cause: None, ..batch.get(url)? })
     }
 
     /// `None` as soon as one read is better left to ARM.
@@ -158,7 +158,8 @@ impl Splitter {
             return None;
         }
         self.metrics.answered(kind, reply.outcome, client, arrived.elapsed().as_secs_f64());
-        let (status, cache_status) = (reply.status(), HeaderValue::from_static(reply.outcome.cache_status()));
+        reply.miss_cause.inspect(|cause| self.metrics.missed(*cause));
+        let (status, cache_status) = (reply.status(), cache_status(reply.outcome, reply.miss_cause));
         let headers = reply.response.headers_mut();
         headers.append("cache-status", cache_status);
         let json = batch::answer_to_part(name.as_deref(), status, headers, &content).ok()?;

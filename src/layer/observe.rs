@@ -69,7 +69,7 @@ where
     }
 }
 
-fn cache_status(outcome: Outcome, cause: Option<MissCause>) -> HeaderValue {
+pub(super) fn cache_status(outcome: Outcome, cause: Option<MissCause>) -> HeaderValue {
     let with_cause = |cause| format!("{}; cause={}", outcome.cache_status(), <&str>::from(cause)).try_into().ok();
     cause.and_then(with_cause).unwrap_or_else(|| HeaderValue::from_static(outcome.cache_status()))
 }

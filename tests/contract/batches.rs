@@ -57,6 +57,7 @@ async fn batch_of_gets_is_answered_from_the_cache_and_invalidates_nothing() {
     let metrics = proxy.render_metrics();
     assert_eq!(metric(&metrics, "requests_total", &[("type", "Microsoft.Network/publicIPAddresses")]), 300.0);
     assert_eq!(metric(&metrics, "requests_total", &[("outcome", "batch")]), 3.0);
+    assert!(metric(&metrics, "misses_total", &[("cause", "cold")]) > 0.0);
     assert_eq!(metric(&metrics, "invalidations_total", &[]), 0.0);
 }
 
