@@ -7,9 +7,10 @@ ARMCACHE_BINARY and SIMULATOR_BINARY name ready-made programs, in place of a rel
 import argparse
 import fnmatch
 import os
+import signal
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 from catalogue import JOBS
@@ -44,8 +45,9 @@ def main() -> int:
 
         sides = SIDES[options.side]
         trials = [Trial(*case, side, options.short) for case in cases for side in sides]
-        with ThreadPoolExecutor(options.parallel) as pool:
-            endings = list(pool.map(finished, trials))
+        # Unlike an executor, this pool does not wait for its work after an interrupt.
+        with ThreadPool(options.parallel) as pool:
+            endings = pool.map(finished, trials, chunksize=1)
 
         pairs = []
         for case in cases:
@@ -63,7 +65,9 @@ def _options() -> argparse.Namespace:
     add = parser.add_argument
     add("jobs", nargs="*", metavar="JOB", help=f"a name or pattern: {', '.join(JOBS)} [all]")
     add("--short", action="store_true", help="small estates, for daily use")
-    add("--page-size", type=_counts, default=[100], metavar="N,...", help="items a page [100]")
+    add(
+        "--page-size", type=_counts, default=[100], metavar="N,...", help="of scale-set lists [100]"
+    )
     add("--parallel", type=_count, default=1, metavar="N", help="runs at a time [1]")
     add("--results", type=Path, metavar="DIR", help="keep logs there, and reuse finished runs")
     add("--side", choices=SIDES, default="both", help="with --results, run one side only")
@@ -110,6 +114,7 @@ def _binaries() -> Binaries:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         sys.exit(main())
     except CheckError as error:

@@ -17,7 +17,8 @@ from row import Row
 from stage import ARM_HOST, LOGIN_HOST, staged
 
 # No way out, a private /etc/hosts, port 443, and no process that outlives the run.
-UNSHARE = ["--map-root-user", "--net", "--mount", "--pid", "--mount-proc", "--kill-child"]
+CONFINEMENT = ["--pdeathsig=KILL", "unshare", "--map-root-user", "--net", "--mount"]
+CONFINEMENT += ["--pid", "--mount-proc", "--kill-child"]
 ADMIN_PATH = f"{os.defpath}:/usr/sbin:/sbin"
 
 
@@ -44,7 +45,7 @@ class Trial:
         folder.mkdir(parents=True)
         inside = [sys.executable, "-B", __file__, json.dumps(asdict(self)), str(folder)]
         inside += [str(binaries.armcache), str(binaries.simulator)]
-        command = [tool("unshare", "install util-linux"), *UNSHARE, *inside]
+        command = [tool("setpriv", "install util-linux"), *CONFINEMENT, *inside]
         log = folder / "run.log"
         with log.open("w") as out:
             status = subprocess.call(command, stdin=subprocess.DEVNULL, stdout=out, stderr=out)
@@ -54,7 +55,10 @@ class Trial:
     def play(self, binaries: Binaries, folder: Path) -> None:
         _become_azure(folder)
         job = JOBS[self.job]
-        flags = [*(job.short_estate if self.short else job.estate), f"--page-size={self.page_size}"]
+        flags = [
+            *(job.short_estate if self.short else job.estate),
+            f"--scale-set-page-size={self.page_size}",
+        ]
         proxy_flags = job.proxy_flags if self.proxied else None
         with staged(binaries, folder, flags, proxy_flags, short=self.short) as stage:
             job.play(stage)

@@ -1,0 +1,115 @@
+"""The disk driver: storms of attaches, and changes made behind its back."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from controllers import autoscaler, driver
+from controllers.autoscaler import BUSY_POOL, Autoscaler
+from controllers.cluster import Cluster
+from controllers.driver import Driver, attached, disk_names
+from controllers.machines import Machine, compute, instances
+from job import Job
+from programs import expect
+from stage import Stage
+
+
+def _targets(stage: Stage) -> list[Machine]:
+    """The same number of VMs from each scale set."""
+    pools = stage.arm["scale_sets"]
+    each = (20 if stage.short else 200) // len(pools)
+    return [vm for pool in pools for vm in instances(stage, pool)[:each]]
+
+
+def _started(stage: Stage) -> Driver:
+    disks = Driver(stage)
+    disks.start()
+    return disks
+
+
+def one_set(stage: Stage) -> None:
+    targets, disks = _targets(stage), _started(stage)
+    with stage.row(f"{len(targets)} attaches in one set, operations of 4 s"):
+        disks.storm(targets)
+    with stage.row("then a restart, and one more attach"):
+        disks.start()
+        spare = f"disk{len(targets)}"
+        disks.attach(spare, targets[0])
+        expect("disks", attached(stage, targets[0]), {"disk0", spare})
+
+
+def four_sets(stage: Stage) -> None:
+    targets, disks = _targets(stage), _started(stage)
+    with stage.row(f"{len(targets)} attaches in four sets, operations of 20 s"):
+        disks.storm(targets)
+
+
+def beside_autoscaler(stage: Stage) -> None:
+    targets, disks = _targets(stage), _started(stage)
+    scaler = Autoscaler(stage, Cluster(stage))
+    scaler.start()
+    title = f"{len(targets)} attaches of 20 s while the autoscaler adds 10 nodes"
+    with stage.row(title), ThreadPoolExecutor() as beside:
+        growth = beside.submit(scaler.scale_up, 10)
+        disks.storm(targets)
+        growth.result()
+
+
+def before_scale_up(stage: Stage) -> None:
+    targets, disks = _targets(stage), _started(stage)
+    scaler = Autoscaler(stage, Cluster(stage))
+    scaler.start()
+    with stage.row(f"{len(targets)} attaches of 4 s in a set that the autoscaler lists too"):
+        disks.storm(targets)
+    with stage.row("then the autoscaler adds 10 nodes"):
+        scaler.scale_up(10)
+        scaler.loop(1)
+
+
+def outside_changes(stage: Stage) -> None:
+    disks = _started(stage)
+    *targets, vm, gone = instances(stage, BUSY_POOL)
+    stage.change("delete", gone.id)
+
+    with stage.row(f"{len(targets)} attaches, a tag on each VM from outside, and detaches"):
+        # In a storm, the proxy could answer the read that ends an attach from a list.
+        disks.storm(targets)
+        for target in targets:
+            stage.change("patch", target.id, body={"tags": {"owner": "outside"}})
+        with ThreadPoolExecutor(len(targets)) as callers:
+            list(callers.map(disks.detach, disk_names(targets), targets))
+        expect("forced detaches", disks.forced_detaches(), 0)
+        expect("VMs with a disk", sum(bool(attached(stage, each)) for each in targets), 0)
+
+    with stage.row("a disk is attached outside between two lists, then another by the driver"):
+        # A detach from a node that is gone makes the driver list the set again.
+        disks.detach("disk1", gone)
+        theirs = {"name": "disk2", "lun": 7, "createOption": "Attach"}
+        theirs["managedDisk"] = {"id": compute(stage, "disks/disk2")}
+        stage.change(
+            "patch", vm.id, body={"properties": {"storageProfile": {"dataDisks": [theirs]}}}
+        )
+        time.sleep(1)
+        disks.detach("disk1", gone)
+        disks.attach("disk3", vm)
+        expect(f"disks of {vm.name}", attached(stage, vm), {"disk2", "disk3"})
+
+
+def _both() -> None:
+    driver.prepare()
+    autoscaler.prepare()
+
+
+def _estates(nodes: int, sets: int, seconds: int) -> tuple[list[str], list[str]]:
+    shared = [f"--scale-sets={sets}", "--disks=201", f"--operation-duration={seconds}s"]
+    return [f"--nodes={nodes}", *shared], ["--nodes=40", *shared]
+
+
+SMALL = ["--nodes=42", "--disks=40", "--operation-duration=4s"]
+
+JOBS = [
+    Job("disk-one-set", one_set, *_estates(1000, 1, 4), driver.prepare),
+    Job("disk-four-sets", four_sets, *_estates(1000, 4, 20), driver.prepare),
+    Job("disk-beside-autoscaler", beside_autoscaler, *_estates(1000, 4, 20), _both),
+    Job("disk-before-scale-up", before_scale_up, *_estates(990, 1, 4), _both),
+    Job("disk-outside-changes", outside_changes, SMALL, SMALL, driver.prepare),
+]
