@@ -36,7 +36,7 @@ def main() -> int:
         def finished(trial: Trial) -> bool:
             try:
                 if trial.rows(results) is None:
-                    print(f"running {trial.name}", file=sys.stderr)
+                    sys.stderr.write(f"running {trial.name}\n")
                     trial.run(binaries, results)
             except CheckError as error:
                 print(error, file=sys.stderr)

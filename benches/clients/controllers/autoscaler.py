@@ -5,7 +5,7 @@ import subprocess
 import urllib.request
 
 from controllers.cluster import Cluster, need_programs
-from controllers.machines import capacity, instance_id, instances, resource
+from controllers.estate import capacity, instance_id, instances, resource
 from controllers.pod import pod
 from gateway import LOOPBACK
 from job import named_program

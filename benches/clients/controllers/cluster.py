@@ -12,7 +12,7 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any
 
-from controllers.machines import Machine
+from controllers.estate import Machine
 from gateway import LOOPBACK
 from job import SkippedError
 from programs import expect, run, tool
@@ -48,8 +48,8 @@ class Cluster:
         with self._opener.open(request, timeout=120) as answer:
             return json.load(answer)
 
-    def node_names(self, selector: str = "") -> set[str]:
-        nodes = self.call("GET", f"/api/v1/nodes?labelSelector={selector}")["items"]
+    def node_names(self) -> set[str]:
+        nodes = self.call("GET", "/api/v1/nodes")["items"]
         return {node["metadata"]["name"] for node in nodes}
 
     def register(

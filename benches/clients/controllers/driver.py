@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from controllers import csi
-from controllers.machines import Machine, compute, resource
+from controllers.estate import Machine, compute, resource
 from controllers.pod import pod
 from job import named_program
 from programs import CheckError, expect

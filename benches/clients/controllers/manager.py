@@ -16,9 +16,8 @@ def prepare() -> None:
 
 
 class Manager:
-    def __init__(self, stage: Stage, cluster: Cluster, *flags: str, routes: bool) -> None:
-        """`flags` are for `armcache connect`."""
-        self.pod = pod(stage, "cloud-provider-azure", *flags)
+    def __init__(self, stage: Stage, cluster: Cluster, *, routes: bool) -> None:
+        self.pod = pod(stage, "cloud-provider-azure")
         self._stage = stage
         self._program: subprocess.Popen[bytes] | None = None
         self._flags = [

@@ -21,12 +21,9 @@ class Pod:
         return file
 
 
-def pod(stage: Stage, client: str, *flags: str) -> Pod:
+def cloud_config(stage: Stage, client: str) -> dict[str, object]:
     """Each client has an identity of its own, and never asks for instance metadata."""
-    folder = stage.folder / client
-    folder.mkdir(exist_ok=True)
-    env = stage.environment()
-    config: dict[str, object] = {
+    return {
         "cloud": "AzurePublicCloud",
         "tenantId": stage.arm["tenant"],
         "subscriptionId": stage.arm["subscription"],
@@ -43,7 +40,13 @@ def pod(stage: Stage, client: str, *flags: str) -> Pod:
         "securityGroupName": "nsg",
         "routeTableName": "routes",
     }
-    for language, block in blocks(stage.connect(client, *flags)):
+
+
+def pod(stage: Stage, client: str) -> Pod:
+    folder = stage.folder / client
+    folder.mkdir()
+    env, config = stage.environment(), cloud_config(stage, client)
+    for language, block in blocks(stage.connect(client)):
         if language == "sh":
             stage.paste(f"cd {client}\n{KUBECTL}{block}", env)
         elif language == "json":

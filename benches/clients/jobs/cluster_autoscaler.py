@@ -6,7 +6,7 @@ import urllib.request
 
 from controllers.autoscaler import BUSY, BUSY_POOL, Autoscaler, prepare
 from controllers.cluster import Cluster
-from controllers.machines import capacity, grow, scale_set
+from controllers.estate import capacity, grow, scale_set
 from job import Job
 from programs import CheckError, expect
 from stage import Stage

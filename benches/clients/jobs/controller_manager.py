@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 
 from controllers.cluster import Cluster
-from controllers.machines import Machine, grow, instances, network, resource
+from controllers.estate import Machine, grow, instances, network, resource
 from controllers.manager import Manager, prepare
 from job import Job
 from programs import expect

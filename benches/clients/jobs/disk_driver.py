@@ -7,7 +7,7 @@ from controllers import autoscaler, driver
 from controllers.autoscaler import BUSY_POOL, Autoscaler
 from controllers.cluster import Cluster
 from controllers.driver import Driver, attached, disk_names
-from controllers.machines import Machine, compute, instances
+from controllers.estate import Machine, compute, instances
 from job import Job
 from programs import expect
 from stage import Stage

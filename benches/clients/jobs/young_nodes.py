@@ -1,30 +1,86 @@
 """cloud-controller-manager, when a VM appears just after a list and its Node registers NotReady.
 
-It deletes a Node that is not Ready and whose VM it cannot find.
+It deletes a Node that is not Ready and whose VM it cannot find. A plain or Flexible VM that one
+list lacked stays unknown to it until another node joins, so no grace period saves that one.
 """
 
 import json
 import time
-from collections.abc import Callable
 from functools import partial
 
 from controllers.cluster import Cluster
-from controllers.machines import Machine, capacity, compute, grow, machine, resource, scale_set
+from controllers.estate import Machine, capacity, compute, grow, machine, resource, scale_set
 from controllers.manager import Manager, prepare
 from job import Job
 from programs import expect
 from stage import Stage, until
 
 GRACE_KEY = "nodeInstanceNotFoundGracePeriodInSeconds"
-# Longer than any grace period that a recipe has had.
-WATCH_SECONDS = 135
+POOLS = "loadBalancerBackendAddressPools"
+# It looks at Nodes that are not Ready every 5 s.
+ROUND_SECONDS = 7
 
-Birth = Callable[[Stage, int], Machine]
+
+def uniform(stage: Stage) -> None:
+    cluster = _started(stage, {GRACE_KEY: 0})
+    # Each VM has a set of its own, so that no list runs out of quota.
+    pools = stage.arm["scale_sets"]
+    with stage.row(f"{len(pools)} Uniform VMs, each 1 s after a list"):
+        young = []
+        for pool in pools:
+            _cause_list(stage, cluster, grow(stage, pool, 1)[0], f"/{pool}/virtualMachines")
+            young += grow(stage, pool, 1)
+            cluster.register(young[-1:], ready=False, initialised=False)
+            time.sleep(ROUND_SECONDS)
+        time.sleep(ROUND_SECONDS)
+        _expect_in_service(stage, cluster, young)
 
 
-def _uniform(stage: Stage, number: int) -> Machine:
-    """Each pair has a set of its own, so that no list runs out of quota."""
-    return grow(stage, f"pool{number // 2}", 1)[0]
+def standalone(stage: Stage, *, flexible: bool, ttl: int = 5, age: int = 0) -> None:
+    grace = 10 if stage.short else 120
+    cluster = _started(stage, {GRACE_KEY: grace, "enableVmssFlexNodes": flexible})
+    birth = _flexible if flexible else _plain
+    # Outlasts the lists of its start.
+    time.sleep(ttl)
+    title = f"a {'Flexible' if flexible else 'plain'} VM 1 s after a list"
+    with stage.row(f"{title}, its Node {age} s later, --ttl {ttl}s" if age else title):
+        _cause_list(stage, cluster, birth(stage, 1), "Microsoft.Compute/virtualMachines")
+        young = birth(stage, 2)
+        time.sleep(age)
+        cluster.register([young], ready=False, initialised=False)
+        time.sleep(grace + 2 * ROUND_SECONDS)
+        _expect_in_service(stage, cluster, [young])
+
+
+def _started(stage: Stage, config: dict[str, object]) -> Cluster:
+    cluster = Cluster(stage)
+    manager = Manager(stage, cluster, routes=False)
+    manager.pod.config.update(config)
+    manager.start()
+    cluster.add_service("web")
+    until("the Service's address", cluster.service_addresses, 300)
+    return cluster
+
+
+def _cause_list(stage: Stage, cluster: Cluster, joiner: Machine, path: str) -> None:
+    """With a Service, a Node that joins is looked up at once. Returns 1 s after that list."""
+
+    def lists() -> int:
+        answered = [call for call in stage.simulator("requests") if call["status"] == 200]
+        return sum(call["url"].split("?")[0].endswith(path) for call in answered)
+
+    before = lists()
+    cluster.register([joiner])
+    until("a list", lambda: lists() > before, 90, pause=0.2)
+    time.sleep(1)
+
+
+def _expect_in_service(stage: Stage, cluster: Cluster, machines: list[Machine]) -> None:
+    deleted = {vm.name for vm in machines} - cluster.node_names()
+    expect("live Nodes that were deleted", len(deleted), 0)
+    for vm in machines:
+        address = resource(stage, vm.nic)["properties"]["ipConfigurations"][0]["properties"]
+        expect(f"backend pools of {vm.name}", len(address.get(POOLS, [])), 1)
 
 
 def _flexible(stage: Stage, _: int) -> Machine:
@@ -34,65 +90,25 @@ def _flexible(stage: Stage, _: int) -> Machine:
 
 
 def _plain(stage: Stage, number: int) -> Machine:
-    """A copy of vm0."""
-    original, name = machine(stage, compute(stage, "virtualMachines/vm0")), f"young{number}"
-    for part in (original.nic, original.id):
-        text = json.dumps(resource(stage, part)).replace("vm0", name)
-        body = json.loads(text.replace(original.address, f"10.1.0.{number + 4}"))
+    """A copy of vm0 that is in no backend pool yet."""
+    first, name = machine(stage, compute(stage, "virtualMachines/vm0")), f"vm{number}"
+    text = json.dumps([resource(stage, first.nic), resource(stage, first.id)])
+    nic, vm = json.loads(text.replace("vm0", name).replace(first.address, f"10.1.0.{number}"))
+    nic["properties"]["ipConfigurations"][0]["properties"].pop(POOLS, None)
+    for body in (nic, vm):
         stage.change("put", body["id"], body=body)
-    return machine(stage, compute(stage, f"virtualMachines/{name}"))
+    return machine(stage, vm["id"])
 
 
-def _join(kind: str, birth: Birth, listed: str, age: int, stage: Stage) -> None:
-    """`listed` ends the list's path, and `age` is the VM's, in seconds, when its Node registers."""
-    cluster = Cluster(stage)
-    manager = Manager(stage, cluster, routes=False)
-    manager.pod.config["enableVmssFlexNodes"] = birth is _flexible
-    if birth is _uniform:
-        manager.pod.config.pop(GRACE_KEY, None)
-    manager.start()
-    # With a Service, each Node that joins is looked up at once.
-    cluster.add_service("web")
-    until("the Service's address", cluster.service_addresses, 300)
-
-    def lists() -> int:
-        answered = [call for call in stage.simulator("requests") if call["status"] == 200]
-        return sum(call["url"].split("?")[0].endswith(listed.format(pair)) for call in answered)
-
-    pairs = 1 if age else 3 if stage.short else 10
-    with stage.row(f"{kind} VMs that appear 1 s after a list: {pairs}"):
-        young = set()
-        for pair in range(pairs):
-            before = lists()
-            cluster.register([birth(stage, 2 * pair)])
-            until("a list", lambda: lists() > before, 90, pause=0.2)  # noqa: B023
-            time.sleep(1)
-            newcomer = birth(stage, 2 * pair + 1)
-            time.sleep(age)
-            cluster.register([newcomer], ready=False, initialised=False)
-            young.add(newcomer.name)
-            # It looks at Nodes that are not Ready every 5 s.
-            time.sleep(7)
-        time.sleep(WATCH_SECONDS if birth is not _uniform else 10)
-        expect("live Nodes that were deleted", len(young - cluster.node_names()), 0)
-
-
-def _job(name: str, play: Callable[[Stage], None], estate: list[str], *flags: str) -> Job:
-    return Job(f"manager-young-{name}", play, estate, estate, prepare, flags)
-
-
-IN_SET, IN_GROUP = "/pool{}/virtualMachines", "Microsoft.Compute/virtualMachines"
-SETS, FLEXIBLE = ["--nodes=20", "--scale-sets=10"], ["--nodes=2", "--flexible"]
-PLAIN = ["--nodes=2", "--vms=1"]
+SETS, FEW_SETS = ["--nodes=20", "--scale-sets=10"], ["--nodes=6", "--scale-sets=3"]
+FLEXIBLE, PLAIN = ["--nodes=2", "--flexible"], ["--nodes=2", "--vms=1"]
+_in_flexible_set = partial(standalone, flexible=True)
+_alone = partial(standalone, flexible=False)
+_with_long_ttl = partial(_alone, ttl=60, age=40)
 
 JOBS = [
-    _job("uniform", partial(_join, "Uniform", _uniform, IN_SET, 0), SETS),
-    _job("flexible", partial(_join, "Flexible", _flexible, IN_GROUP, 0), FLEXIBLE),
-    _job("plain", partial(_join, "plain", _plain, IN_GROUP, 0), PLAIN),
-    _job(
-        "long-ttl",
-        partial(_join, "with --ttl 60s, plain", _plain, IN_GROUP, 40),
-        PLAIN,
-        "--ttl=60s",
-    ),
+    Job("manager-young-uniform", uniform, SETS, FEW_SETS, prepare),
+    Job("manager-young-flexible", _in_flexible_set, FLEXIBLE, FLEXIBLE, prepare),
+    Job("manager-young-plain", _alone, PLAIN, PLAIN, prepare),
+    Job("manager-young-long-ttl", _with_long_ttl, PLAIN, PLAIN, prepare, ["--ttl=60s"]),
 ]

@@ -36,10 +36,8 @@ def capacity(stage: Stage, pool: str) -> int:
 
 
 def machine(stage: Stage, vm_id: str) -> Machine:
-    vm = resource(stage, vm_id)["properties"]
-    nic = vm["networkProfile"]["networkInterfaces"][0]["id"]
-    address = resource(stage, nic)["properties"]["ipConfigurations"][0]["properties"]
-    return Machine(vm_id, vm["osProfile"]["computerName"].lower(), address["privateIPAddress"], nic)
+    vm = resource(stage, vm_id)
+    return _described(vm, resource(stage, _nic_id(vm)))
 
 
 def instance_id(stage: Stage, pool: str, number: int) -> str:
@@ -47,9 +45,12 @@ def instance_id(stage: Stage, pool: str, number: int) -> str:
 
 
 def instances(stage: Stage, pool: str, first: int = 0) -> list[Machine]:
-    """The VMs of a Uniform set that has lost none, from the `first` on."""
-    numbers = range(first, capacity(stage, pool))
-    return [machine(stage, instance_id(stage, pool, number)) for number in numbers]
+    """The VMs of a Uniform set, from the instance id `first` on."""
+    vms = stage.simulator(f"list?id={scale_set(stage, pool)}/virtualMachines")
+    vms.sort(key=lambda vm: int(vm["instanceId"]))
+    nics = stage.simulator(f"list?id={scale_set(stage, pool)}/networkInterfaces")
+    by_id = {nic["id"]: nic for nic in nics}
+    return [_described(vm, by_id[_nic_id(vm)]) for vm in vms if int(vm["instanceId"]) >= first]
 
 
 def grow(stage: Stage, pool: str, count: int) -> list[Machine]:
@@ -57,3 +58,13 @@ def grow(stage: Stage, pool: str, count: int) -> list[Machine]:
     before = capacity(stage, pool)
     stage.change("scale", scale_set(stage, pool), capacity=before + count)
     return instances(stage, pool, before)
+
+
+def _nic_id(vm: Any) -> str:
+    return str(vm["properties"]["networkProfile"]["networkInterfaces"][0]["id"])
+
+
+def _described(vm: Any, nic: Any) -> Machine:
+    address = nic["properties"]["ipConfigurations"][0]["properties"]["privateIPAddress"]
+    name = vm["properties"]["osProfile"]["computerName"].lower()
+    return Machine(vm["id"], name, address, nic["id"])
