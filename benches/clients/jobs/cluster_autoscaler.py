@@ -1,6 +1,7 @@
 """cluster-autoscaler: its daily work, a start without quota, and a set that grew behind its back."""
 
 import ssl
+import time
 import urllib.error
 import urllib.request
 
@@ -29,9 +30,13 @@ def daily(stage: Stage) -> None:
 
 def without_quota(stage: Stage) -> None:
     scaler = Autoscaler(stage, Cluster(stage))
-    for attempt in range(1 if stage.short else 3):
+    for wait in [30] if stage.short else [50, 30, 15]:
+        # A bucket's first refill comes a minute after its first use.
+        stage.simulator("reset", {})
+        refill = time.monotonic() + 60
         _empty_list_bucket(stage)
-        with stage.row(f"start {attempt + 1} with the set's list bucket empty"):
+        time.sleep(max(0, refill - wait - time.monotonic()))
+        with stage.row(f"start with the set's list bucket empty for {wait} s more"):
             scaler.start()
         scaler.stop()
 

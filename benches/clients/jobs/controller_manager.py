@@ -12,6 +12,7 @@ from stage import Stage, until
 
 # It notices that a VM is gone only once its own cache, of 10 minutes, has expired.
 PATIENCE_SECONDS = 900
+ROUTE_BATCH_SECONDS = 30
 
 
 def cluster_life(stage: Stage) -> None:
@@ -24,6 +25,7 @@ def cluster_life(stage: Stage) -> None:
     with stage.row(f"start, and routes for {len(machines):,} nodes"):
         manager.start()
         _await_routes(stage, machines)
+    batch = time.monotonic()
 
     with stage.row(f"{services} LoadBalancer Services"):
         for number in range(services):
@@ -33,6 +35,8 @@ def cluster_life(stage: Stage) -> None:
         expect("rules", len(balancer["loadBalancingRules"]), services)
         expect("distinct addresses", len(set(cluster.service_addresses())), services)
 
+    # Both sides start at the same point between two batches of routes.
+    time.sleep((batch - time.monotonic()) % ROUTE_BATCH_SECONDS)
     with stage.row(f"{churn} nodes added outside"):
         added = grow(stage, pools[-1], churn)
         cluster.register(added)
@@ -63,8 +67,6 @@ def dead_nodes(stage: Stage) -> None:
     dead, live = machines[::2], machines[1::2]
     _kill(stage, cluster, dead)
     manager = Manager(stage, cluster, routes=False)
-    # Dead Nodes are old ones, which a grace period for young Nodes would not cover.
-    manager.pod.config.pop("nodeInstanceNotFoundGracePeriodInSeconds", None)
     with stage.row(f"start with {len(dead)} dead Nodes of {len(machines)}"):
         manager.start()
         _await_removal(cluster, live)

@@ -70,13 +70,17 @@ def outside_changes(stage: Stage) -> None:
     *targets, vm, gone = instances(stage, BUSY_POOL)
     stage.change("delete", gone.id)
 
-    with stage.row(f"{len(targets)} attaches, a tag on each VM from outside, and detaches"):
-        # In a storm, the proxy could answer the read that ends an attach from a list.
-        disks.storm(targets)
-        for target in targets:
-            stage.change("patch", target.id, body={"tags": {"owner": "outside"}})
-        with ThreadPoolExecutor(len(targets)) as callers:
-            list(callers.map(disks.detach, disk_names(targets), targets))
+    rounds, names = 1 if stage.short else 4, disk_names(targets)
+    with stage.row(f"{len(targets)} attaches, outside tags, and detaches; rounds: {rounds}"):
+        for number in range(rounds):
+            # In a storm, the proxy could answer the read that ends an attach from a list.
+            disks.storm(targets)
+            for target in targets:
+                stage.change("patch", target.id, body={"tags": {"round": str(number)}})
+            # One goes first, while no other write has made the proxy forget what it served.
+            disks.detach(names[-1], targets[-1])
+            with ThreadPoolExecutor(len(targets)) as callers:
+                list(callers.map(disks.detach, names[:-1], targets[:-1]))
         expect("forced detaches", disks.forced_detaches(), 0)
         expect("VMs with a disk", sum(bool(attached(stage, each)) for each in targets), 0)
 

@@ -46,6 +46,7 @@ def standalone(stage: Stage, *, flexible: bool, ttl: int = 5, age: int = 0) -> N
     with stage.row(f"{title}, its Node {age} s later, --ttl {ttl}s" if age else title):
         _cause_list(stage, cluster, birth(stage, 1), "Microsoft.Compute/virtualMachines")
         young = birth(stage, 2)
+        _leave_pool(stage, young)
         time.sleep(age)
         cluster.register([young], ready=False, initialised=False)
         time.sleep(grace + 2 * ROUND_SECONDS)
@@ -83,6 +84,11 @@ def _expect_in_service(stage: Stage, cluster: Cluster, machines: list[Machine]) 
         expect(f"backend pools of {vm.name}", len(address.get(POOLS, [])), 1)
 
 
+def _leave_pool(stage: Stage, vm: Machine) -> None:
+    """The simulator puts every NIC in the pool. Here that is the controller's work."""
+    stage.change("patch", f"{vm.nic}/ipConfigurations/ipconfig1", body={"properties": {POOLS: []}})
+
+
 def _flexible(stage: Stage, _: int) -> Machine:
     count = capacity(stage, "pool0")
     stage.change("scale", scale_set(stage, "pool0"), capacity=count + 1)
@@ -90,11 +96,10 @@ def _flexible(stage: Stage, _: int) -> Machine:
 
 
 def _plain(stage: Stage, number: int) -> Machine:
-    """A copy of vm0 that is in no backend pool yet."""
+    """A copy of vm0."""
     first, name = machine(stage, compute(stage, "virtualMachines/vm0")), f"vm{number}"
     text = json.dumps([resource(stage, first.nic), resource(stage, first.id)])
     nic, vm = json.loads(text.replace("vm0", name).replace(first.address, f"10.1.0.{number}"))
-    nic["properties"]["ipConfigurations"][0]["properties"].pop(POOLS, None)
     for body in (nic, vm):
         stage.change("put", body["id"], body=body)
     return machine(stage, vm["id"])
