@@ -2,6 +2,7 @@
 
 pub(crate) mod client;
 mod headers;
+mod pools;
 pub(crate) mod tls;
 mod transport;
 mod verifier;
@@ -39,6 +40,7 @@ struct Sender {
     write_timeout: Duration,
     requests: IntCounterVec,
     seconds: prometheus::HistogramVec,
+    resent: prometheus::IntCounter,
 }
 
 impl Upstream {
@@ -58,6 +60,7 @@ impl Upstream {
             write_timeout: config.limits.write_timeout,
             requests: metrics.counters("upstream_requests_total", "Calls to ARM.", &["type", "kind", "status"]),
             seconds,
+            resent: metrics.counter("upstream_resends_total", "Reads sent again, since a kept connection was dead."),
         }))
     }
 }
@@ -97,6 +100,7 @@ impl Sender {
         let mut response = response.inspect_err(|failure| {
             tracing::warn!(resource = route.path.as_str(), kind, %failure, "call to ARM failed");
         })?;
+        self.resent.inc_by(response.extensions().get::<pools::Resent>().is_some().into());
         headers::remove_hop_by_hop(response.headers_mut());
         // ARM's HTTP version and reason phrase are not the caller's.
         *response.version_mut() = http::Version::default();

@@ -8,27 +8,22 @@ use http_body_util::Full;
 use hyper_rustls::HttpsConnectorBuilder;
 use hyper_util::{
     client::{
-        legacy::{
-            Client,
-            connect::{HttpConnector, proxy::Tunnel},
-        },
+        legacy::connect::{HttpConnector, proxy::Tunnel},
         proxy::matcher::{Intercept, Matcher},
     },
-    rt::{TokioExecutor, TokioIo, TokioTimer},
+    rt::TokioIo,
 };
 use rustls::{client::WebPkiServerVerifier, crypto::aws_lc_rs::default_provider};
 use tokio::net::TcpStream;
 use tower::{BoxError, ServiceExt, service_fn};
 
-use super::{Transport, tls, verifier::LoopAware};
+use super::{Transport, pools::Pools, tls, verifier::LoopAware};
 use crate::{Config, StartError};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Azure's front doors close a connection that has been idle for 61 s.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(50);
-const MAX_IDLE: usize = 256;
-/// An idle connection keeps its buffer. ARM's longest heads, with two signed links, take an eighth of this.
-const READ_BUFFER: usize = 64 * 1024;
+/// How long what was sent may go unacknowledged before the connection counts as dead.
+#[cfg(target_os = "linux")]
+const UNACKNOWLEDGED: Duration = Duration::from_secs(10);
 
 /// Opens TCP connections to other hosts, through the environment's proxy if it names one for them.
 #[derive(Clone)]
@@ -44,6 +39,14 @@ impl Dialer {
         direct.set_nodelay(true);
         direct.set_keepalive(Some(Duration::from_secs(30)));
         Self { direct, proxies: Arc::new(Matcher::from_env()) }
+    }
+
+    /// Soon gives up a connection that a firewall has dropped in silence. Only for what may be sent again.
+    #[cfg_attr(not(target_os = "linux"), allow(unused_mut))]
+    fn impatient(mut self) -> Self {
+        #[cfg(target_os = "linux")]
+        self.direct.set_tcp_user_timeout(Some(UNACKNOWLEDGED));
+        self
     }
 
     pub(crate) fn proxy_for(&self, destination: &Uri) -> Option<Intercept> {
@@ -74,16 +77,12 @@ pub(crate) fn transport(config: &Config) -> Result<Transport, StartError> {
     if let Ok(verifier) = WebPkiServerVerifier::builder_with_provider(roots, Arc::new(default_provider())).build() {
         client.dangerous().set_certificate_verifier(Arc::new(LoopAware(verifier)));
     }
-    let dialer = Dialer::from_env();
-    let tcp = service_fn(move |destination| Box::pin(dialer.clone().dial(destination)));
-    let connector =
-        HttpsConnectorBuilder::new().with_tls_config(client).https_or_http().enable_http1().wrap_connector(tcp);
-    let client = Client::builder(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        .pool_idle_timeout(IDLE_TIMEOUT)
-        .pool_max_idle_per_host(MAX_IDLE)
-        .http1_max_buf_size(READ_BUFFER)
-        .build(connector);
+    let connector = |dialer: Dialer| {
+        let tcp = service_fn(move |destination| Box::pin(dialer.clone().dial(destination)));
+        HttpsConnectorBuilder::new().with_tls_config(client.clone()).https_or_http().enable_http1().wrap_connector(tcp)
+    };
+    let pools = Arc::new(Pools::new(connector(Dialer::from_env().impatient()), connector(Dialer::from_env())));
+    let client = service_fn(move |request| pools.clone().send(request));
     let address = move |mut request: Request<Full<Bytes>>| {
         let mut uri = std::mem::take(request.uri_mut()).into_parts();
         (uri.scheme, uri.authority) = (Some(origin.scheme.clone()), Some(origin.authority.clone()));

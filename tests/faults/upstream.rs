@@ -187,6 +187,19 @@ async fn gzip_answer_is_stored_plain() {
 }
 
 #[tokio::test]
+async fn gzip_of_several_members_arrives_whole() {
+    let wire = Wire::new("").await;
+    let members = [gzip(&SOUND[..9]), gzip(""), gzip(&SOUND[9..])].concat();
+    wire.act(Act::Send(response(GZIP, &members)));
+    for url in [&snapshot("a"), &snapshot("a"), UNCACHED, POLL] {
+        assert_eq!(wire.caller.get(url).await.body, SOUND, "{url}");
+    }
+    assert_eq!(wire.calls(), 3);
+    wire.act(Act::Send(response(GZIP, &members[..members.len() - 4])));
+    assert_error(&wire.caller.get(&snapshot("b")).await, 502, "BadGateway");
+}
+
+#[tokio::test]
 async fn gzip_bomb_is_streamed_in_small_pieces_and_never_stored() {
     let wire = Wire::new("cache.max_entry_size = '100 KB'").await;
     let body = format!(r#"{{"name":"{}"}}"#, "a".repeat(16 << 20));
