@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 
 use super::{
     digest::Digest,
-    page::Envelope,
+    page::{Envelope, Items},
     route::Route,
     types::{Class, EXTRA, SCALE_SET_VM, STATES, SameBodyIn, TypeId},
 };
@@ -101,12 +101,14 @@ impl Document {
         let child_fields = child_fields.filter_map(|child| child.embedded_at?.strip_prefix("/properties/")).collect();
         let mut reader = Reader { route, body, child_fields, document: Self::default() };
         if route.is_list {
-            let list: Envelope<Vec<&RawValue>> = serde_json::from_str(text).ok()?;
-            if list.has_link() {
+            let list: Envelope<Items> = serde_json::from_str(text).ok()?;
+            if list.link.is_some() {
                 return None;
             }
-            if !matches!(kind.class, Class::Catalog | Class::Extra) {
-                reader.read_list(&list.value);
+            if !matches!(kind.class, Class::Catalog | Class::Extra)
+                && let Items(Some(members)) = list.value
+            {
+                reader.read_list(&members);
             }
         } else if let Some(resource) = Resource::parse(text) {
             reader.document.etag = resource.etag();
@@ -153,7 +155,7 @@ impl Reader<'_> {
         }
         let parent = self.child_fields.first().and_then(|_| serde_json::from_str::<Parent>(json).ok());
         let arrays = self.child_fields.iter().filter_map(|field| parent.as_ref()?.properties.get(field).copied());
-        let children = arrays.flat_map(|array| serde_json::from_str::<Vec<&RawValue>>(array.get()).unwrap_or_default());
+        let children = arrays.filter_map(|array| serde_json::from_str::<Items>(array.get()).ok()?.0).flatten();
         for child in distinct(children) {
             self.index(&child);
         }

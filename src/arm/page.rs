@@ -1,32 +1,100 @@
 //! The pages of a list.
 
-use std::ops::Range;
+use std::{fmt, marker::PhantomData, ops::Range};
 
 use ahash::AHashSet;
-use serde::Deserialize;
-use serde_json::{Map, Value, value::RawValue};
+use serde::{
+    Deserialize, Deserializer,
+    de::{Error, IgnoredAny, MapAccess, SeqAccess, Visitor},
+};
+use serde_json::{Value, value::RawValue};
 
 use super::{digest::Digest, document::range_in, link_scanner::is_link_field, origin::Origin};
 
-/// The top level of a list's body.
-#[derive(Deserialize)]
+/// An array of more items than this is indexed only while they average [`SMALLEST_ITEM`] bytes.
+const ANY_ITEMS: usize = 4096;
+/// About what indexing one item takes.
+const SMALLEST_ITEM: usize = 384;
+
+/// The top level of a list's body. Other fields are skipped, since parsed JSON can take 30 times its size.
 pub(crate) struct Envelope<Members> {
     pub(crate) value: Members,
-    #[serde(flatten)]
-    others: Map<String, Value>,
+    /// Under any spelling that a client might follow. Empty if it is not text.
+    pub(crate) link: Option<String>,
+    /// Whether a link is anything but a `nextLink` in text.
+    has_odd_link: bool,
+    has_other_fields: bool,
 }
 
-impl<Members> Envelope<Members> {
-    /// Whether there is a link, under any spelling that a client might follow.
-    pub(crate) fn has_link(&self) -> bool {
-        self.link().is_some()
+impl<'de, Members: Deserialize<'de>> Deserialize<'de> for Envelope<Members> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(EnvelopeVisitor(PhantomData))
+    }
+}
+
+struct EnvelopeVisitor<Members>(PhantomData<Members>);
+
+impl<'de, Members: Deserialize<'de>> Visitor<'de> for EnvelopeVisitor<Members> {
+    type Value = Envelope<Members>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list")
     }
 
-    pub(crate) fn link(&self) -> Option<&Value> {
-        self.others
-            .iter()
-            .find(|(name, link)| is_link_field(name) && !link.is_null() && *link != "")
-            .map(|(_, link)| link)
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Self::Value, A::Error> {
+        let (mut value, mut link, mut has_odd_link, mut has_other_fields) = (None, None, false, false);
+        while let Some(name) = fields.next_key::<String>()? {
+            if name == "value" {
+                if value.replace(fields.next_value()?).is_some() {
+                    return Err(Error::duplicate_field("value"));
+                }
+                continue;
+            }
+            has_other_fields |= name != "nextLink";
+            let json = fields.next_value::<&RawValue>()?.get();
+            if is_link_field(&name) && !matches!(json, "null" | r#""""#) {
+                let text = serde_json::from_str::<String>(json).ok();
+                has_odd_link |= name != "nextLink" || text.is_none() || link.is_some();
+                link = Some(text.unwrap_or_default());
+            }
+        }
+        Ok(Envelope {
+            value: value.ok_or_else(|| Error::missing_field("value"))?,
+            link,
+            has_odd_link,
+            has_other_fields,
+        })
+    }
+}
+
+/// The items of an array, or `None` if they are so many and so small that their index would outweigh them.
+#[derive(Default)]
+pub(crate) struct Items<'a>(pub(crate) Option<Vec<&'a RawValue>>);
+
+impl<'de> Deserialize<'de> for Items<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Items<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an array")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut array: A) -> Result<Self, A::Error> {
+        let (mut items, mut bytes) = (Vec::new(), 0);
+        while let Some(item) = array.next_element::<&RawValue>()? {
+            items.push(item);
+            bytes += item.get().len();
+            if items.len() > ANY_ITEMS.max(bytes / SMALLEST_ITEM) {
+                while array.next_element::<IgnoredAny>()?.is_some() {}
+                return Ok(Self(None));
+            }
+        }
+        Ok(Self(Some(items)))
     }
 }
 
@@ -46,14 +114,12 @@ impl Page {
 
     /// `None` for a body that is no list, or that goes on in some other way than by `nextLink`.
     pub(crate) fn parse(body: &[u8]) -> Option<Self> {
-        let mut envelope: Envelope<&RawValue> = serde_json::from_slice(body).ok()?;
+        let envelope: Envelope<&RawValue> = serde_json::from_slice(body).ok()?;
         let members = envelope.value.get().strip_prefix('[')?.strip_suffix(']')?.trim();
-        let next_link: Option<String> =
-            serde_json::from_value(envelope.others.remove("nextLink").unwrap_or_default()).ok()?;
-        (!envelope.has_link()).then(|| Self {
+        (!envelope.has_odd_link).then(|| Self {
             members: range_in(body, members),
-            next_link: next_link.filter(|link| !link.is_empty()),
-            is_mergeable: envelope.others.is_empty(),
+            next_link: envelope.link,
+            is_mergeable: !envelope.has_other_fields,
         })
     }
 }

@@ -20,7 +20,7 @@ use crate::{
         claims::Principal,
         digest::Digest,
         document::SeenResource,
-        page::{Envelope, FollowedLinks},
+        page::{Envelope, FollowedLinks, Items},
         route::TrackedResource,
     },
     message::{Call, Outcome, Reply},
@@ -154,13 +154,15 @@ impl Reader {
         loop {
             let json = read_body(target, reply, LARGEST_LIST.saturating_sub(bytes)).await?;
             bytes += json.len();
+            if has_tiny_items(json.clone()).await {
+                return Err(Problem::malformed(&target.0, "its items are too many for their size"));
+            }
             let page: Envelope<Vec<I::Member>> = parse(target, json).await?;
-            let link = page.link().cloned();
             members.extend(page.value);
-            let Some(link) = link else {
+            let Some(link) = page.link else {
                 return Ok(offload(bytes, move || I::new(members)).await);
             };
-            let next_page = followed.follow(&self.inventory.upstream, link.as_str().unwrap_or_default());
+            let next_page = followed.follow(&self.inventory.upstream, &link);
             let next_page = next_page.map_err(|cause| Problem::malformed(&target.0, cause))?;
             let mut call = self.get(next_page)?;
             call.is_urgent = true;
@@ -171,6 +173,12 @@ impl Reader {
 
 async fn read_body(target: &Target, mut reply: Reply, limit: usize) -> Result<Bytes, Problem> {
     reply.read(limit).await?.ok_or_else(|| Problem::malformed(&target.0, "it is too large"))
+}
+
+/// Only a large body is worth the second pass.
+async fn has_tiny_items(json: Bytes) -> bool {
+    let judge = |json: &[u8]| serde_json::from_slice::<Envelope<Items>>(json).is_ok_and(|page| page.value.0.is_none());
+    json.len() > 8 << 20 && offload(json.len(), move || judge(&json)).await
 }
 
 async fn parse<T: DeserializeOwned + Send + 'static>(target: &Target, json: Bytes) -> Result<T, Problem> {

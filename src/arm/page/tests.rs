@@ -1,7 +1,7 @@
 use proptest::{collection::vec, prelude::*};
 use serde_json::{Value, json};
 
-use super::{Page, merge};
+use super::{Items, Page, merge};
 use crate::arm::{link_scanner::is_link_field, route::samples::*};
 
 proptest! {
@@ -33,5 +33,14 @@ proptest! {
             let links = fields.iter().filter(|(name, link)| is_link_field(name) && !link.is_null() && *link != "");
             prop_assert!(links.map(|(_, link)| link.as_str()).eq(page.next_link.as_deref().map(Some)));
         }
+    }
+}
+
+#[test]
+fn items_are_given_unless_they_are_many_and_tiny() {
+    for (count, size, is_given) in [(4096, 1, true), (4097, 1, false), (10_000, 384, true), (10_000, 300, false)] {
+        let json = format!("[{}]", vec!["1".repeat(size); count].join(","));
+        let items: Items = serde_json::from_str(&json).unwrap();
+        assert_eq!(items.0.map(|items| items.len()), is_given.then_some(count), "{count} of {size} bytes");
     }
 }
