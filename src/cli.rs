@@ -81,7 +81,9 @@ fn run(command: Command) -> Result<(), BoxError> {
 
 fn check_config(settings: &Settings) -> Result<(), BoxError> {
     let mut config = settings.load()?;
-    Server::check(&config)?;
+    if let Some(warning) = Server::check(&config)? {
+        eprintln!("armcache: warning: {warning}");
+    }
     config.upstream = Some(config.upstream_origin());
     config.state_dir = config.state_folder().ok();
     Ok(io::stdout().write_all(toml::to_string(&config)?.as_bytes())?)

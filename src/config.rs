@@ -178,14 +178,19 @@ impl Default for CacheConfig {
 
 /// How `max_size` is shared out.
 impl CacheConfig {
-    /// The rest is for routes, tombstones and tokens, and for the allocator's slack.
+    /// The rest is for answers that are being read, and evicted ones that callers have yet to read.
     pub(crate) fn store_bytes(&self) -> u64 {
         self.max_size.as_u64() / 4 * 3
     }
 
-    /// For the answers that are being read, on top of `max_size`.
+    /// For the answers that are being read.
     pub(crate) fn fill_bytes(&self) -> u64 {
         self.max_size.as_u64() / 4
+    }
+
+    /// For the answers that pass through, until their callers have read them.
+    pub(crate) fn delivery_bytes(&self) -> u64 {
+        (self.max_size.as_u64() / 4).max(32 << 20)
     }
 
     pub(crate) fn entry_bytes(&self) -> usize {

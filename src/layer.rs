@@ -5,6 +5,7 @@ pub(crate) mod batch;
 pub(crate) mod classify;
 pub(crate) mod coalesce;
 pub(crate) mod collect;
+pub(crate) mod deliver;
 pub(crate) mod fill;
 pub(crate) mod guard;
 pub(crate) mod identify;

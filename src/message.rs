@@ -18,7 +18,7 @@ use tower::Service;
 pub use self::body::Body;
 pub(crate) use self::{
     bearer::{Bearer, IdentityNames},
-    budget::{Budget, Reservation},
+    budget::{Budget, Party, Reservation},
     call::{Addressed, Call},
     entry::{Entry, SharedTombstone, TombstoneState},
     failure::Failure,

@@ -2,6 +2,7 @@
 
 use std::{
     convert::Infallible,
+    net::IpAddr,
     sync::{Arc, Weak},
     task::{Context, Poll},
     time::Duration,
@@ -11,7 +12,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{HeaderValue, Request, Response};
 use prometheus::IntGauge;
-use tokio::{sync::Semaphore, time::sleep};
+use tokio::time::sleep;
 use tokio_util::task::TaskTracker;
 use tower::{
     Service, ServiceBuilder, ServiceExt,
@@ -23,12 +24,30 @@ use crate::{
     arm::{claims::Principal, effect::stamps_under, path::ArmPath},
     inventory::{self, Inventory},
     layer::{
-        admit::admit, batch::Batch, classify::Classify, coalesce::Coalesce, collect::Collect, fill::Fill, guard::Guard,
-        identify::Identify, invalidate::Invalidate, lease::Leasing, lifetimes::Lifetimes, links::Links, lookup::Lookup,
-        observe::Observe, pace::Pace, paginate::Paginate, prefetch::Prefetch, prove::Prove, retry::RetryReads,
-        shadow::Shadow, trust::Trust,
+        admit::admit,
+        batch::Batch,
+        classify::Classify,
+        coalesce::Coalesce,
+        collect::Collect,
+        deliver::Deliver,
+        fill::Fill,
+        guard::Guard,
+        identify::{Identify, Tokens},
+        invalidate::Invalidate,
+        lease::Leasing,
+        lifetimes::Lifetimes,
+        links::Links,
+        lookup::Lookup,
+        observe::Observe,
+        pace::Pace,
+        paginate::Paginate,
+        prefetch::Prefetch,
+        prove::Prove,
+        retry::RetryReads,
+        shadow::Shadow,
+        trust::Trust,
     },
-    message::{Body, Call, Entry, Failure, Reply},
+    message::{Body, Budget, Call, Entry, Failure, Reply},
     metrics::{Cause, Metrics},
     quota::Quota,
     store::{Entries, Store},
@@ -47,6 +66,7 @@ pub struct Proxy {
     writes: TaskTracker,
     entry_count: IntGauge,
     entry_bytes: IntGauge,
+    answer_bytes: IntGauge,
 }
 
 impl Proxy {
@@ -70,7 +90,7 @@ impl Proxy {
         let Store { entries, records, peers } = store;
         let lifetimes = Arc::new(Lifetimes::new(config));
         let quota = Arc::new(Quota::new(config, &metrics, peers.clone()));
-        let (waiters, writes) = (Arc::new(Semaphore::new(config.limits.waiters)), TaskTracker::new());
+        let (waiters, writes) = (Budget::new(config.limits.waiters as u64), TaskTracker::new());
         let via = HeaderValue::try_from(format!("1.1 armcache-{:016x}", fastrand::u64(..)))
             .map_err(|error| StartError::new("Via", error))?;
         // In shadow mode nothing is shared, merged, paced or checked, so callers get what they would get from ARM.
@@ -108,8 +128,10 @@ impl Proxy {
         let fetch = admit(waiters.clone(), if is_live { Either::Left(fetch) } else { Either::Right(fill) });
 
         // Every request.
+        let tokens = Tokens::new(config.cache.token_bytes());
         let calls = ServiceBuilder::new()
-            .layer(Identify::layer(config.cache.token_bytes()))
+            .layer(Identify::layer(tokens.clone()))
+            .layer(Deliver::layer(config.cache.delivery_bytes()))
             // Above `links`, so that the links in each part are rewritten.
             .option_layer(is_live.then(|| Batch::layer(config, metrics.clone())))
             // Above the cache, so that nothing stored depends on a caller's Host.
@@ -125,7 +147,7 @@ impl Proxy {
             .service(admit(waiters, send));
         let stack = ServiceBuilder::new()
             .layer(Observe::layer(metrics.clone()))
-            .layer(Classify::layer(config, via))
+            .layer(Classify::layer(config, via, tokens))
             .service(BoxCloneSyncService::new(calls));
 
         tokio::spawn(sweep(Arc::downgrade(&entries)));
@@ -134,7 +156,16 @@ impl Proxy {
             .set(config.cache.max_size.as_u64() as i64);
         let entry_count = metrics.gauge("cache_entries", "Entries that this process holds.");
         let entry_bytes = metrics.gauge("cache_bytes", "Bytes that those entries hold.");
-        Ok(Self { stack, entries, metrics, writes, entry_count, entry_bytes })
+        let answer_bytes =
+            metrics.gauge("answer_bytes", "Bytes of entries, evicted but unread ones too, and of fills.");
+        Ok(Self { stack, entries, metrics, writes, entry_count, entry_bytes, answer_bytes })
+    }
+
+    /// The same proxy for the callers at one address, who then share its bounds fairly with those at others.
+    pub fn for_peer(&self, address: IpAddr) -> Self {
+        let mut proxy = self.clone();
+        proxy.stack.inner_mut().peer = Some(address);
+        proxy
     }
 
     /// Answers one request.
@@ -150,6 +181,7 @@ impl Proxy {
         let (count, bytes) = self.entries.size();
         self.entry_count.set(count as i64);
         self.entry_bytes.set(bytes as i64);
+        self.answer_bytes.set(self.memory().used() as i64);
         self.metrics.render()
     }
 
@@ -167,6 +199,10 @@ impl Proxy {
 
     pub(crate) fn entries(&self) -> Vec<(Principal, Arc<Entry>)> {
         self.entries.held()
+    }
+
+    pub(crate) fn memory(&self) -> &Budget {
+        self.entries.memory()
     }
 
     pub(crate) fn metrics(&self) -> &Metrics {

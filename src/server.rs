@@ -8,6 +8,7 @@ mod listener;
 mod same_name;
 mod socket;
 mod streams;
+mod unread;
 mod wire;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
@@ -44,6 +45,9 @@ impl Server {
         config.validate()?;
         same_name::refuse_own_upstream(config).await?;
         let certificates = needs_tls(config).then(|| Certificates::load(config).map(Arc::new)).transpose()?;
+        if let Some(key) = certificates.as_ref().and_then(|certificates| certificates.exposed_key()) {
+            key.protect();
+        }
         let proxy = Proxy::new(config).await?;
         let shutdown = Shutdown::default();
         let data_port = Arc::new(DataPort::new(config, proxy.clone(), certificates.clone(), shutdown.begun.clone())?);
@@ -62,14 +66,14 @@ impl Server {
         })
     }
 
-    /// Reads the files that [`Self::bind`] would, but makes and binds nothing.
-    pub fn check(config: &Config) -> Result<(), StartError> {
+    /// Reads the files that [`Self::bind`] would, but changes and binds nothing. Gives a warning, if there is one.
+    pub fn check(config: &Config) -> Result<Option<String>, StartError> {
         Proxy::check(config)?;
         // Loading would make a CA that is not there yet.
         if config.tls_cert.is_some() || needs_tls(config) && config.ca_file()?.exists() {
-            Certificates::load(config)?;
+            return Ok(Certificates::load(config)?.exposed_key().map(|key| key.to_string()));
         }
-        Ok(())
+        Ok(None)
     }
 
     /// The address of the data port.
@@ -98,7 +102,9 @@ impl Server {
             self;
         // These two last through the drain, so that probes and scrapes still get answers.
         let background = Shutdown::default();
-        tokio::spawn(admin.accept(background.clone(), move |accepted| admin::serve(router.clone(), accepted)));
+        tokio::spawn(
+            admin.accept_all(background.clone(), move |stream, peer| admin::serve(router.clone(), stream, peer)),
+        );
         if let Some(certificates) = certificates {
             tokio::spawn(background.begun.clone().run_until_cancelled_owned(certificates.keep_current()));
         }

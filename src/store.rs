@@ -23,7 +23,7 @@ use crate::{
         route::{MAX_SOURCES, Route},
         stamp::Stamp,
     },
-    message::{Entry, Sequence, Start, Version},
+    message::{Budget, Entry, Sequence, Start, Version},
     metrics::Metrics,
 };
 
@@ -78,6 +78,9 @@ pub(crate) trait Entries: Send + Sync {
 
     /// How many those are, and their bytes.
     fn size(&self) -> (usize, u64);
+
+    /// For all answers in this process: stored, being read from ARM, or evicted and yet to be sent.
+    fn memory(&self) -> &Budget;
 
     /// Frees what is too old to be of use.
     fn sweep(&self);

@@ -3,6 +3,7 @@
 use std::{
     convert::Infallible,
     future::ready,
+    net::IpAddr,
     sync::Arc,
     task::{Context, Poll},
 };
@@ -15,6 +16,7 @@ use quick_cache::{Weighter, sync::Cache};
 use tokio::time::timeout;
 use tower::{Layer, Service, ServiceExt, layer::layer_fn};
 
+use super::identify::Tokens;
 use crate::{
     ClientFamily, Config,
     arm::{
@@ -22,17 +24,19 @@ use crate::{
         route::{Action, Route},
     },
     config::{Limits, TtlConfig},
-    message::{Addressed, Budget, Call, Failure, Inner, Reply, Reservation},
+    message::{Addressed, Budget, Call, Failure, Inner, Party, Reply, body},
 };
 
 /// All request bodies together may hold as much as this many of the largest.
-const LARGEST_BODIES: u64 = 16;
+const LARGEST_BODIES: u64 = 8;
 const MAX_USER_AGENTS: usize = 256;
 const LONGEST_USER_AGENT: usize = 512;
 
 #[derive(Clone)]
 pub(crate) struct Classify<S> {
     classifier: Arc<Classifier>,
+    /// Where the requests to this clone come from.
+    pub(crate) peer: Option<IpAddr>,
     inner: S,
 }
 
@@ -53,6 +57,7 @@ struct Classifier {
     routes: Cache<String, Arc<Route>, RouteWeight>,
     clients: Cache<Vec<u8>, ClientFamily>,
     bodies: Budget,
+    tokens: Tokens,
 }
 
 #[derive(Clone)]
@@ -65,7 +70,7 @@ impl Weighter<String, Arc<Route>> for RouteWeight {
 }
 
 impl<S> Classify<S> {
-    pub(crate) fn layer(config: &Config, via: HeaderValue) -> impl Layer<S, Service = Self> + use<S> {
+    pub(crate) fn layer(config: &Config, via: HeaderValue, tokens: Tokens) -> impl Layer<S, Service = Self> + use<S> {
         let route_bytes = config.cache.route_bytes();
         let classifier = Arc::new(Classifier {
             limits: config.limits.clone(),
@@ -74,8 +79,9 @@ impl<S> Classify<S> {
             routes: Cache::with_weighter((route_bytes / 1024) as usize, route_bytes, RouteWeight),
             clients: Cache::new(MAX_USER_AGENTS),
             bodies: Budget::new(config.limits.request_body.as_u64().saturating_mul(LARGEST_BODIES)),
+            tokens,
         });
-        layer_fn(move |inner| Self { classifier: classifier.clone(), inner })
+        layer_fn(move |inner| Self { classifier: classifier.clone(), peer: None, inner })
     }
 }
 
@@ -92,7 +98,7 @@ impl<S: Inner, B: http_body::Body<Data = Bytes> + Send + 'static> Service<Reques
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let (head, body) = request.into_parts();
         let call = match self.classifier.head(head) {
-            Ok(call) => call,
+            Ok(call) => Call { peer: self.peer, ..call },
             Err(failure) => {
                 return Box::pin(ready(Ok(Classified {
                     route: None,
@@ -166,7 +172,8 @@ impl Classifier {
     /// Reads the body whole, so that ARM never gets half of a write.
     async fn with_body(&self, mut call: Call, body: impl http_body::Body<Data = Bytes>) -> Result<Call, Failure> {
         let limit = self.limits.request_body;
-        let mut held = HeldBody { bytes: Vec::new(), reservation: self.bodies.reservation() };
+        let party = Party::of(self.tokens.find(&call.headers).as_deref(), call.peer);
+        let (mut bytes, mut memory) = (Vec::new(), self.bodies.reservation_for(party));
         let read = async move {
             let mut body = std::pin::pin!(body.map_err(|_| Failure::BadRequest("its body was cut off".into())));
             if http_body::Body::size_hint(&body).lower() > limit.as_u64() {
@@ -174,21 +181,21 @@ impl Classifier {
             }
             while let Some(frame) = body.frame().await {
                 let chunk = frame?.into_data().unwrap_or_default();
-                let length = held.bytes.len() + chunk.len();
+                let length = bytes.len() + chunk.len();
                 if length as u64 > limit.as_u64() {
                     return Err(Failure::BodyTooLarge(limit));
                 }
-                if !held.reservation.grow_to(length) {
+                if !memory.grow_to(length) {
                     return Err(Failure::Overloaded("request bodies in memory"));
                 }
-                held.bytes.extend_from_slice(&chunk);
+                bytes.extend_from_slice(&chunk);
             }
             if let Action::Write(_) = call.route.action {
                 let mut route = route_of(&call.method, &mut call.target.clone(), &self.ttl)?;
-                route.read_body(&held.bytes);
+                route.read_body(&bytes);
                 call.route = Arc::new(route);
             }
-            call.body = Bytes::from_owner(held);
+            call.body = body::keeping(bytes, memory);
             Ok(call)
         };
         timeout(self.limits.request_timeout, read).await.unwrap_or(Err(Failure::SlowRequest))
@@ -202,17 +209,6 @@ pub(super) fn route_of(method: &Method, target: &mut PathAndQuery, ttl: &TtlConf
         *target = untagged.parse().map_err(|_| not_a_path())?;
     }
     Ok(Route::with_extra_types(method, target.as_str(), tag, |name| ttl.extra_types.get(name).map(|ttl| **ttl)))
-}
-
-struct HeldBody {
-    bytes: Vec<u8>,
-    reservation: Reservation,
-}
-
-impl AsRef<[u8]> for HeldBody {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
 }
 
 fn not_a_path() -> Failure {

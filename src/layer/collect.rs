@@ -29,15 +29,15 @@ pub(crate) struct Collect<S> {
 struct Collector {
     entries: Arc<dyn Entries>,
     /// For all answers that are being read.
-    memory: Budget,
+    reading: Budget,
     max_bytes: usize,
     read_timeout: Duration,
 }
 
 impl<S> Collect<S> {
     pub(crate) fn layer(config: &Config, entries: Arc<dyn Entries>) -> impl Layer<S, Service = Self> + use<S> {
-        let (memory, max_bytes) = (Budget::new(config.cache.fill_bytes()), config.cache.entry_bytes());
-        let collector = Arc::new(Collector { entries, memory, max_bytes, read_timeout: config.limits.read_timeout });
+        let (reading, max_bytes) = (Budget::new(config.cache.fill_bytes()), config.cache.entry_bytes());
+        let collector = Arc::new(Collector { entries, reading, max_bytes, read_timeout: config.limits.read_timeout });
         layer_fn(move |inner| Self { collector: collector.clone(), inner })
     }
 }
@@ -87,16 +87,20 @@ impl Collector {
     /// An answer for which there is no room stays a stream.
     async fn read(&self, fetch: &Fetch, call: Call, inner: impl Inner) -> Result<Reply, Failure> {
         let mut reply = inner.oneshot(call).await?;
-        let (mut memory, promised) = (self.memory.reservation(), promised_length(&reply).unwrap_or(0));
-        let mut noted = 0;
+        let mut memory = vec![self.reading.reservation(), self.entries.memory().reservation()];
+        let (promised, mut noted) = (promised_length(&reply).unwrap_or(0), 0);
         let fits = |length: usize| {
             if length - noted >= PROGRESS_BYTES {
                 (noted, *fetch.progress.lock()) = (length, Some(Instant::now()));
             }
-            length.max(promised) <= self.max_bytes && memory.grow_to(length)
+            length.max(promised) <= self.max_bytes && memory.iter_mut().all(|memory| memory.grow_to(length))
         };
-        body::buffer(reply.response.body_mut(), fits).await?;
-        Ok(Reply { start: *fetch.start.lock(), memory: vec![memory], ..reply })
+        if body::buffer(reply.response.body_mut(), fits).await?.is_none() {
+            // What was read stays in memory until the caller has taken it.
+            let read = memory.pop();
+            reply.response = reply.response.map(|body| body::holding(body, read));
+        }
+        Ok(Reply { start: *fetch.start.lock(), memory, ..reply })
     }
 }
 

@@ -103,7 +103,7 @@ impl Filler {
             document.etag = Some(etag.clone());
         }
         let table = &self.tombstones.table;
-        let entry = Arc::new(Entry {
+        let entry = Entry {
             url: read.url.clone(),
             status,
             headers: replayed,
@@ -118,7 +118,9 @@ impl Filler {
             generation: Entry::next_generation(),
             tombstones: if is_gone { table.shared_tombstones(principal, &route.tracked) } else { Vec::new() },
             unlearned: Mutex::default(),
-        });
+        };
+        let entry = Arc::new(entry.charged_to(self.entries.memory()));
+        reply.memory.clear();
         let fits = entry.body.len() <= self.max_entry_bytes;
         let is_storable =
             is_proven && fits && !life.is_zero() && (is_whole || is_gone && table.cover(principal, &route.tracked));

@@ -13,11 +13,14 @@ use crate::{
 
 #[derive(Clone)]
 pub(crate) struct Identify<S> {
-    /// Keyed by the whole token, since a SHA-256 for each request would cost a tenth of a hit.
-    /// The hasher's seed is random, so a caller cannot steer a guess into being compared.
-    tokens: Arc<Cache<Vec<u8>, Arc<Token>, TokenWeight>>,
+    tokens: Tokens,
     inner: S,
 }
+
+/// Keyed by the whole token, since a SHA-256 for each request would cost a tenth of a hit.
+/// The hasher's seed is random, so a caller cannot steer a guess into being compared.
+#[derive(Clone)]
+pub(crate) struct Tokens(Arc<Cache<Vec<u8>, Arc<Token>, TokenWeight>>);
 
 #[derive(Clone)]
 struct TokenWeight;
@@ -29,22 +32,27 @@ impl Weighter<Vec<u8>, Arc<Token>> for TokenWeight {
 }
 
 impl<S> Identify<S> {
+    pub(crate) fn layer(tokens: Tokens) -> impl Layer<S, Service = Self> {
+        layer_fn(move |inner| Self { tokens: tokens.clone(), inner })
+    }
+}
+
+impl Tokens {
     /// A token that is forgotten for lack of room proves itself again.
-    pub(crate) fn layer(max_bytes: u64) -> impl Layer<S, Service = Self> {
+    pub(crate) fn new(max_bytes: u64) -> Self {
         let mut options = OptionsBuilder::new();
         // Half is for new tokens, or a flood would push one out before its second request.
         options.weight_capacity(max_bytes).estimated_items_capacity((max_bytes / 2048) as usize).hot_allocation(0.5);
         let options = options.build().expect("both capacities are set");
-        let tokens = Arc::new(Cache::with_options(options, TokenWeight, Default::default(), Default::default()));
-        layer_fn(move |inner| Self { tokens: tokens.clone(), inner })
+        Self(Arc::new(Cache::with_options(options, TokenWeight, Default::default(), Default::default())))
     }
 
-    fn token(&self, headers: &HeaderMap) -> Option<Arc<Token>> {
+    pub(super) fn find(&self, headers: &HeaderMap) -> Option<Arc<Token>> {
         let mut values = headers.get_all(header::AUTHORIZATION).into_iter();
         // With two headers, ARM might judge one while we trust the other.
         let (Some(only), None) = (values.next(), values.next()) else { return None };
         let token = bearer_token(only.as_bytes())?;
-        self.tokens.get_or_insert_with(token, || Ok::<_, ()>(Arc::new(Token::new(token)))).ok()
+        self.0.get_or_insert_with(token, || Ok::<_, ()>(Arc::new(Token::new(token)))).ok()
     }
 }
 
@@ -52,7 +60,7 @@ impl<S: Inner> Service<Call> for Identify<S> {
     forward_to_inner!(Reply, S::Future);
 
     fn call(&mut self, mut call: Call) -> S::Future {
-        call.token = self.token(&call.headers);
+        call.token = self.tokens.find(&call.headers);
         self.inner.call(call)
     }
 }

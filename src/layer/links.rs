@@ -138,6 +138,8 @@ impl Rewriter {
     fn body(self, reply: &mut Reply) {
         let body = reply.response.body_mut();
         let rewritten = match body::in_memory(body) {
+            // A copy for each reader would be memory that nothing bounds.
+            Some(json) if json.len() > body::STREAM_WEIGHT => Some(self.stream(body::in_pieces(vec![json]))),
             Some(json) => LinkScanner::rewrite_whole(json, |link| self.link(link)).map(body::whole),
             None => Some(self.stream(std::mem::replace(body, body::whole("")))),
         };

@@ -29,6 +29,10 @@ impl<S> Observe<S> {
     pub(crate) fn layer(metrics: Arc<Metrics>) -> impl Layer<S, Service = Self> + use<S> {
         layer_fn(move |inner| Self { metrics: metrics.clone(), inner })
     }
+
+    pub(crate) fn inner_mut(&mut self) -> &mut S {
+        &mut self.inner
+    }
 }
 
 impl<S, B> Service<Request<B>> for Observe<S>

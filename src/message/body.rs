@@ -1,5 +1,7 @@
 //! Response bodies, and reading one within a limit.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http_body::Frame;
@@ -14,6 +16,9 @@ use crate::task::offload;
 const BLOCK: usize = 1 << 20;
 /// Read before other requests get a turn. A fast or gzipped answer can give megabytes without a wait.
 const BYTES_PER_YIELD: usize = 256 * 1024;
+/// What the buffers on both sides of a stream hold while its caller does not read.
+pub(crate) const STREAM_WEIGHT: usize = 256 * 1024;
+const PIECE: usize = 32 * 1024;
 
 /// Bytes in memory, or a stream from ARM.
 pub type Body = Either<Full<Bytes>, UnsyncBoxBody<Bytes, BoxError>>;
@@ -29,10 +34,41 @@ where
     Either::Right(body.map_err(Into::into).boxed_unsync())
 }
 
+/// Bytes that keep `guard` until they and all their slices are dropped.
+pub(crate) fn keeping(bytes: impl AsRef<[u8]> + Send + 'static, guard: impl Send + 'static) -> Bytes {
+    struct Kept<B, G> {
+        bytes: B,
+        _guard: G,
+    }
+    impl<B: AsRef<[u8]>, G> AsRef<[u8]> for Kept<B, G> {
+        fn as_ref(&self) -> &[u8] {
+            self.bytes.as_ref()
+        }
+    }
+    Bytes::from_owner(Kept { bytes, _guard: guard })
+}
+
+/// A body that keeps `guard` until all of it is sent or dropped.
+pub(crate) fn holding(body: Body, guard: impl Send + Sync + 'static) -> Body {
+    if let Some(bytes) = in_memory(&body) {
+        return whole(keeping(bytes, guard));
+    }
+    let guard = Arc::new(guard);
+    streamed(body.map_frame(move |frame| frame.map_data(|chunk| keeping(chunk, guard.clone()))))
+}
+
+/// A stream of `blocks`, in pieces so small that whoever copies one holds little.
+pub(crate) fn in_pieces(blocks: Vec<Bytes>) -> Body {
+    let pieces = |mut block: Bytes| {
+        std::iter::from_fn(move || (!block.is_empty()).then(|| block.split_to(block.len().min(PIECE))))
+    };
+    let frames = blocks.into_iter().flat_map(pieces).map(|piece| Ok::<_, BoxError>(Frame::data(piece)));
+    streamed(StreamBody::new(stream::iter(frames)))
+}
+
 /// Puts back what was read from the start of `rest`.
 fn prepend(start: Vec<Bytes>, rest: Body) -> Body {
-    let start = stream::iter(start).map(|block| Ok(Frame::data(block)));
-    streamed(StreamBody::new(start.chain(BodyStream::new(rest))))
+    streamed(StreamBody::new(BodyStream::new(in_pieces(start)).chain(BodyStream::new(rest))))
 }
 
 /// The bytes of a body that is not a stream.

@@ -1,12 +1,12 @@
 //! A request on its way down the stack.
 
-use std::{sync::Arc, time::Duration};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderMap, Method, header, uri::PathAndQuery};
 use tokio::time::Instant;
 
-use super::{Fetch, Token};
+use super::{Fetch, Party, Token};
 use crate::{
     ClientFamily, Origin,
     arm::{claims::Principal, route::Route},
@@ -23,6 +23,8 @@ pub(crate) struct Call {
     /// The request that a call of the proxy's own is billed to.
     pub(crate) cause: Option<Arc<Route>>,
     pub(crate) client: ClientFamily,
+    /// Where the request came from, if over a network.
+    pub(crate) peer: Option<IpAddr>,
     /// The caller's bearer token, proven or not. Set by `identify`.
     pub(crate) token: Option<Arc<Token>>,
     /// Ages and deadlines count from here.
@@ -68,6 +70,7 @@ impl Call {
             route,
             cause: None,
             client: ClientFamily::Other,
+            peer: None,
             token: None,
             arrived: Instant::now(),
             addressed: Addressed::Nowhere,
@@ -80,6 +83,11 @@ impl Call {
     /// Whether ARM has lately accepted the caller's token.
     pub(crate) fn has_trusted_token(&self) -> bool {
         self.token.as_ref().is_some_and(|token| token.is_trusted(Instant::now()))
+    }
+
+    /// Whose share of a bound the call uses.
+    pub(crate) fn party(&self) -> Party {
+        Party::of(self.token.as_deref(), self.peer)
     }
 
     /// Whom the token claims to be. Use it only where a false claim gains nothing.
@@ -101,6 +109,14 @@ impl Call {
         }
         let get = Self::new(Method::GET, target.parse().ok()?, Arc::new(Route::new(&Method::GET, target, None)));
         let cause = Some(self.cause.as_ref().unwrap_or(&self.route).clone());
-        Some(Self { headers, cause, client: self.client, token: self.token.clone(), arrived: self.arrived, ..get })
+        Some(Self {
+            headers,
+            cause,
+            client: self.client,
+            peer: self.peer,
+            token: self.token.clone(),
+            arrived: self.arrived,
+            ..get
+        })
     }
 }

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::{Call, Start};
+use super::{Budget, Call, Start, body};
 use crate::arm::document::{Document, SeenResource};
 
 /// All that a later caller may see. The rest is about one request: ids, quota, cookies.
@@ -94,6 +94,13 @@ impl Entry {
 
     pub(crate) fn is_of_use(&self, now: Instant) -> bool {
         self.age(now) < self.life.max(self.life_on_error)
+    }
+
+    /// Counts it against `memory` until the last of its bytes is dropped, which an unread answer puts off.
+    pub(crate) fn charged_to(self, memory: &Budget) -> Self {
+        let charge = Arc::new(memory.charge(self.weight()));
+        let gzip = self.gzip.map(|gzip| body::keeping(gzip, charge.clone()));
+        Self { body: body::keeping(self.body, charge), gzip, ..self }
     }
 
     pub(crate) fn weight(&self) -> usize {

@@ -20,7 +20,7 @@ pub(crate) enum Failure {
     Loop,
     #[error("armcache held this read back to stay inside the quota of {policy}; retry after {} s", whole_seconds(*.retry_after))]
     Throttled { policy: Arc<str>, retry_after: Duration },
-    #[error("armcache is at its limit of {0}; retry shortly")]
+    #[error("this caller is past its share of armcache's limit on {0}; retry shortly")]
     Overloaded(&'static str),
     #[error("the request body is larger than armcache's limit of {0}")]
     BodyTooLarge(ByteSize),

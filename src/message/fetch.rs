@@ -1,13 +1,17 @@
 //! The state of one fetch for the cache, which its readers watch while the lower layers carry it out.
 
 use std::{
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
+use super::Reservation;
 use crate::arm::claims::Principal;
 
 /// The state of some stamps. Only equality means anything.
@@ -35,13 +39,21 @@ pub(crate) struct Fetch {
     pub(crate) start: Mutex<Option<Start>>,
     /// When a request last left or brought bytes. `None` between requests, as while waiting for quota.
     pub(crate) progress: Mutex<Option<Instant>>,
+    /// Its first reader's place among the waiters. Set by `admit`.
+    pub(crate) place: OnceLock<Arc<Reservation>>,
     /// How many pages its readers have paid for.
     page_budget: AtomicUsize,
 }
 
 impl Fetch {
     pub(crate) fn new(principal: Principal) -> Self {
-        Self { principal, start: Mutex::default(), progress: Mutex::default(), page_budget: AtomicUsize::new(0) }
+        Self {
+            principal,
+            start: Mutex::default(),
+            progress: Mutex::default(),
+            place: OnceLock::new(),
+            page_budget: AtomicUsize::new(0),
+        }
     }
 
     pub(crate) fn allow_pages(&self, more: usize) {

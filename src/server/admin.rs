@@ -21,7 +21,6 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tower::Layer;
 
-use super::listener::Accepted;
 use crate::{
     Config, Origin, Proxy,
     arm::{
@@ -63,10 +62,10 @@ pub(super) fn router(config: &Config, proxy: Proxy, stopping: CancellationToken)
         .with_state(admin)
 }
 
-pub(super) async fn serve(router: Router, Accepted { stream, peer, is_over_limit }: Accepted) {
+pub(super) async fn serve(router: Router, stream: tokio::net::TcpStream, peer: SocketAddr) {
     let service = TowerToHyperService::new(Extension(peer).layer(router));
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).keep_alive(!is_over_limit);
+    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
     let _ = tokio::time::timeout(CONNECTION_LIFE, http.serve_connection(TokioIo::new(stream), service)).await;
 }
 

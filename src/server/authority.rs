@@ -1,10 +1,11 @@
 //! The proxy's own CA, kept in the state folder as `ca.pem` and `ca-key.pem` (PKCS #8).
 
 use std::{
-    fs::{self, File},
+    fmt,
+    fs::{self, File, Permissions},
     io::Write,
     net::IpAddr,
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -56,7 +57,7 @@ impl Authority {
         &self,
         names: &[String],
     ) -> Result<(CertificateDer<'static>, PrivateKeyDer<'static>), StartError> {
-        let failed = |error: &dyn std::fmt::Display| StartError::new(self.certificate_file.display(), error);
+        let failed = |error: &dyn fmt::Display| StartError::new(self.certificate_file.display(), error);
         let key = KeyPair::generate().map_err(|error| failed(&error))?;
         let mut params = valid_for(LEAF_LIFE, "armcache server");
         params.subject_alt_names = CertificateParams::new(names).map_err(|error| failed(&error))?.subject_alt_names;
@@ -81,6 +82,40 @@ impl Authority {
             ))
         })?;
         Ok((leaf.der().clone(), PrivateKeyDer::Pkcs8(key.serialize_der().into())))
+    }
+}
+
+/// A CA's key to which other users have access.
+pub(super) struct ExposedKey {
+    file: PathBuf,
+    mode: u32,
+}
+
+impl ExposedKey {
+    pub(super) fn beside(certificate_file: &Path) -> Option<Self> {
+        let file = certificate_file.with_file_name(KEY_FILE);
+        let mode = fs::metadata(&file).ok()?.permissions().mode() & 0o777;
+        (mode & 0o077 != 0).then_some(Self { file, mode })
+    }
+
+    /// Takes that access away if it can. The CA stays in use either way, since clients trust no other.
+    pub(super) fn protect(self) {
+        match fs::set_permissions(&self.file, Permissions::from_mode(self.mode & 0o700)) {
+            Ok(()) => tracing::warn!("{self}; it is now its owner's alone"),
+            Err(error) => tracing::warn!(%error, "{self}; its mode cannot be changed"),
+        }
+    }
+}
+
+impl fmt::Display for ExposedKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "the CA's key {} was found open to other users (mode {:03o}), and may have been read. Whoever has it can pose \
+             as ARM to your clients: to replace it, move it and {CA_FILE} away, start again, and give clients the new CA",
+            self.file.display(),
+            self.mode
+        )
     }
 }
 

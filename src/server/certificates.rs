@@ -13,7 +13,7 @@ use rustls::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::authority::Authority;
+use super::authority::{Authority, ExposedKey};
 use crate::{Config, StartError, config::text_file, upstream::tls::read_certificates};
 
 const FILE_CHECK_INTERVAL: Duration = Duration::from_secs(2);
@@ -54,6 +54,10 @@ impl Certificates {
             Source::OwnCa { authority, .. } => Some(authority.certificate_file.clone()),
             Source::Files { .. } => None,
         }
+    }
+
+    pub(super) fn exposed_key(&self) -> Option<ExposedKey> {
+        ExposedKey::beside(&self.ca_file()?)
     }
 
     pub(super) fn acceptor(self: Arc<Self>) -> Result<TlsAcceptor, StartError> {

@@ -2,6 +2,7 @@
 
 use std::{
     future::poll_fn,
+    net::IpAddr,
     pin::{Pin, pin},
     sync::Arc,
     task::Poll,
@@ -16,7 +17,7 @@ use hyper_util::{
     server::{conn::auto, graceful::GracefulConnection},
 };
 use parking_lot::Mutex;
-use prometheus::IntGauge;
+use prometheus::{IntCounter, IntGauge};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     time::{Instant, sleep, timeout},
@@ -30,6 +31,7 @@ use super::{
     listener::Accepted,
     socket::{Socket, Stream},
     streams::Streams,
+    unread::Unread,
     wire::Wire,
 };
 use crate::{
@@ -43,6 +45,8 @@ const MAX_STREAMS: u32 = 256;
 /// Fills two of the kernel's largest packets. With its framing, rustls's own 64 KiB is one packet and a few
 /// bytes, which take a second trip through the network stack.
 const BYTES_PER_SEND: usize = 2 * 63 * 1024;
+/// What an HTTP/2 stream reads ahead of its caller.
+const STREAM_BUFFER: usize = 64 * 1024;
 /// How long a connection that is closing may stay silent.
 const CLOSING_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -52,6 +56,7 @@ pub(super) struct DataPort {
     is_plain: bool,
     limits: Limits,
     open: IntGauge,
+    cut_off: IntCounter,
     pub(super) stopping: CancellationToken,
 }
 
@@ -67,24 +72,26 @@ impl DataPort {
             is_plain: config.plain_http,
             limits: config.limits.clone(),
             open: proxy.metrics().gauge("connections", "Callers' open connections."),
+            cut_off: proxy.metrics().counter("slow_readers_total", "Connections closed to free their unread answers."),
             proxy,
             stopping,
         })
     }
 
-    pub(super) async fn serve(self: Arc<Self>, Accepted { stream, is_over_limit, .. }: Accepted) {
+    pub(super) async fn serve(self: Arc<Self>, Accepted { stream, peer, is_over_limit }: Accepted) {
+        let peer = peer.ip();
         let refusal = is_over_limit.then_some(Failure::Overloaded("connections"));
         if self.is_plain {
-            return self.serve_http(Socket::new(stream, false), refusal).await;
+            return self.serve_http(Socket::new(stream, false), peer, refusal).await;
         }
         let mut first = [0];
         match self.within_request_timeout(stream.peek(&mut first)).await {
-            Some(Ok(1)) if first == [TLS_HANDSHAKE_RECORD] => self.serve_tls(stream, refusal).await,
+            Some(Ok(1)) if first == [TLS_HANDSHAKE_RECORD] => self.serve_tls(stream, peer, refusal).await,
             Some(Ok(1)) => {
                 let refusal = Failure::BadRequest(
                     "this port speaks TLS; use https://, or the port of `connect_listen` for HTTPS_PROXY".into(),
                 );
-                self.serve_http(Socket::new(stream, false), Some(refusal)).await;
+                self.serve_http(Socket::new(stream, false), peer, Some(refusal)).await;
             }
             _ => {}
         }
@@ -93,6 +100,7 @@ impl DataPort {
     pub(super) async fn serve_tls(
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        peer: IpAddr,
         refusal: Option<Failure>,
     ) {
         let Some(tls) = &self.tls else { return };
@@ -103,7 +111,7 @@ impl DataPort {
                 if is_http2 {
                     stream.get_mut().0.read_ahead();
                 }
-                self.serve_http(Socket::new(stream, is_http2), refusal).await;
+                self.serve_http(Socket::new(stream, is_http2), peer, refusal).await;
             }
             Some(Err(error)) => tracing::debug!(%error, "TLS handshake failed"),
             None => {}
@@ -116,10 +124,11 @@ impl DataPort {
     }
 
     /// With a `refusal`, answers only with that, and not for long.
-    async fn serve_http(&self, socket: Socket<impl Stream>, refusal: Option<Failure>) {
+    async fn serve_http(&self, socket: Socket<impl Stream>, peer: IpAddr, refusal: Option<Failure>) {
         let (_open, is_refused) = (Open::count(&self.open), refusal.is_some());
-        let requests = TaskTracker::new();
-        let mut connection = self.connection(socket.share(), refusal, requests.clone());
+        let (requests, unread) = (TaskTracker::new(), Unread::default());
+        let mut connection = self.connection(socket.share(), peer, refusal, requests.clone(), unread.clone());
+        let mut in_the_way = pin!(unread.in_the_way(self.proxy.memory()));
         let mut stopping = pin!(self.stopping.cancelled());
         // One timer for the connection, not one for each request.
         let mut check = pin!(sleep(if is_refused { CLOSING_TIMEOUT } else { self.limits.request_timeout }));
@@ -133,8 +142,12 @@ impl DataPort {
                 biased;
                 () = ended => return,
                 () = &mut stopping, if phase != Phase::Draining => Phase::Draining,
-                // Only bytes sent count as life, so a caller gains nothing by trickling a request's head.
-                () = &mut check => match (phase, socket.take_progress() || !requests.is_empty()) {
+                () = &mut in_the_way => {
+                    self.cut_off.inc();
+                    return tracing::warn!(%peer, "closed a connection whose unread answers held memory that was needed");
+                }
+                // Only answers sent count as life, so a caller gains nothing by trickling a request's head, or by pings.
+                () = &mut check => match (phase, socket.take_progress() && !unread.is_frozen() || !requests.is_empty()) {
                     (Phase::Open, true) if !is_refused => Phase::Open,
                     (Phase::Open, _) => Phase::Closing,
                     (_, true) => phase,
@@ -161,12 +174,14 @@ impl DataPort {
     fn connection<S: Stream>(
         &self,
         socket: Socket<S>,
+        peer: IpAddr,
         refusal: Option<Failure>,
         requests: TaskTracker,
+        unread: Unread,
     ) -> Pin<Box<dyn GracefulConnection<Error = BoxError, Output = Result<(), BoxError>> + Send>> {
         let is_refused = refusal.is_some();
         // hyper only lends its service, and cloning ours for each request would slow every hit.
-        let proxy = Mutex::new(self.proxy.clone());
+        let proxy = Mutex::new(self.proxy.for_peer(peer));
         let service = service_fn(move |mut request: Request<Incoming>| {
             if let Some(refusal) = &refusal {
                 request.extensions_mut().insert(refusal.clone());
@@ -174,15 +189,19 @@ impl DataPort {
             let mut proxy = proxy.lock();
             // No layer makes a caller wait to be ready.
             let _ = ServiceExt::<Request<Incoming>>::ready(&mut *proxy).now_or_never();
-            requests.track_future(
-                proxy.call(request).map_ok(move |response| if is_refused { closing(response) } else { response }),
-            )
+            let unread = unread.clone();
+            requests.track_future(proxy.call(request).map_ok(move |response| {
+                if is_refused { closing(response) } else { response }.map(|body| unread.watch(body))
+            }))
         });
         // Well above our own limits, so that a caller past those gets an error in ARM's shape.
         let head_bytes = 2 * (self.limits.url.as_u64() + self.limits.headers.as_u64()).max(64 * 1024);
         let mut http = auto::Builder::new(Streams);
         http.http1().max_buf_size(head_bytes as usize);
-        http.http2().max_header_list_size(head_bytes as u32).max_concurrent_streams(MAX_STREAMS);
+        http.http2()
+            .max_header_list_size(head_bytes as u32)
+            .max_concurrent_streams(MAX_STREAMS)
+            .max_send_buf_size(STREAM_BUFFER);
         Box::pin(http.serve_connection(TokioIo::new(socket), service).into_owned())
     }
 }

@@ -55,7 +55,7 @@ impl SameName {
         })
     }
 
-    pub(super) async fn serve(self: Arc<Self>, Accepted { stream, is_over_limit, .. }: Accepted) {
+    pub(super) async fn serve(self: Arc<Self>, Accepted { stream, peer, is_over_limit }: Accepted) {
         let accepted = Mutex::new(None::<(OnUpgrade, Destination)>);
         let service = service_fn(async |mut request: Request<Incoming>| {
             let destination = match is_over_limit {
@@ -72,7 +72,7 @@ impl SameName {
         let Some((upgrade, destination)) = accepted.into_inner() else { return };
         let Ok(mut caller) = upgrade.await.map(TokioIo::new) else { return };
         match destination {
-            Destination::Ourselves => self.data_port.serve_tls(caller, None).await,
+            Destination::Ourselves => self.data_port.serve_tls(caller, peer.ip(), None).await,
             Destination::Elsewhere(mut host) => {
                 self.data_port
                     .stopping

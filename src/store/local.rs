@@ -19,7 +19,7 @@ use super::{Entries, GUARD_WINDOW, Key, Records, SETTLING, SourceState, Stored};
 use crate::{
     Config,
     arm::{claims::Principal, route::Route, stamp::Stamp},
-    message::{Entry, Sequence, Start, Version},
+    message::{Budget, Entry, Sequence, Start, Version},
 };
 
 const CELLS: usize = 1 << 16;
@@ -33,6 +33,7 @@ const ETAG_REFRESH: Duration = Duration::from_secs(1);
 
 pub(crate) struct LocalStore {
     clock: Clock,
+    memory: Budget,
     /// When each stamp last moved.
     stamps: Cells,
     slots: RwLock<unsync::Cache<Key, Slot, SlotWeight, RandomState, Evicted>>,
@@ -132,6 +133,7 @@ impl LocalStore {
             .expect("both capacities are set");
         Self {
             clock: Clock { epoch: Instant::now(), last: AtomicU64::new(0) },
+            memory: Budget::new(config.cache.max_size.as_u64()),
             stamps: Cells::new(),
             slots: RwLock::new(unsync::Cache::with_options(options, SlotWeight, RandomState::new(), evicted.clone())),
             evicted,
@@ -210,6 +212,10 @@ impl Entries for LocalStore {
 
     fn held(&self) -> Vec<(Principal, Arc<Entry>)> {
         self.slots.read().iter().filter_map(|(key, slot)| Some((key.0, slot.entry.clone()?))).collect()
+    }
+
+    fn memory(&self) -> &Budget {
+        &self.memory
     }
 
     fn size(&self) -> (usize, u64) {

@@ -16,12 +16,13 @@ use std::{sync::Arc, time::Duration};
 use tokio::sync::Semaphore;
 
 use self::{connection::Connection, copies::Copies, entries::LARGE_LOOKUPS, lease::Referrals};
-use crate::{Config, StartError, arm::digest::Digest, config::Secret, metrics::Metrics};
+use crate::{Config, StartError, arm::digest::Digest, config::Secret, message::Budget, metrics::Metrics};
 
 /// This process's side of the store.
 pub(crate) struct SharedStore {
     connection: Arc<Connection>,
     copies: Arc<Copies>,
+    memory: Budget,
     large_lookups: Semaphore,
     referrals: Referrals,
     upstream: Digest,
@@ -39,6 +40,7 @@ impl SharedStore {
         Ok(Self {
             connection: Connection::open(url, metrics).await?,
             copies: Arc::new(Copies::new(config.cache.store_bytes())),
+            memory: Budget::new(config.cache.max_size.as_u64()),
             large_lookups: Semaphore::new(LARGE_LOOKUPS),
             referrals: Referrals::new(),
             upstream: Digest::of(&[config.upstream_origin().to_string()]),

@@ -4,7 +4,7 @@ use std::{convert::Infallible, future::ready, time::Duration};
 
 use armcache::{Config, Proxy, Transport};
 use bytes::Bytes;
-use futures_util::{FutureExt, StreamExt, future::join_all, stream};
+use futures_util::{future::join_all, stream};
 use harness::{Caller, metric};
 use http::{Method, Response};
 use http_body_util::Full;
@@ -21,17 +21,6 @@ async fn request_body_is_bounded_however_it_is_framed() {
     }
     assert_eq!(wire.calls(), 0);
     assert_eq!(wire.caller.send(Method::PUT, &snapshot("a"), vec![0; 1000]).await.status, 200);
-}
-
-#[tokio::test]
-async fn request_bodies_are_bounded_together() {
-    let wire = Wire::new("limits.request_body = '1000 B'").await;
-    let stalled = || Box::pin(put_streamed(&wire, stream::iter([Ok(vec![0; 1000].into())]).chain(stream::pending())));
-    let mut writes: Vec<_> = (0..20).map(|_| stalled()).collect();
-    let refusals: Vec<_> = writes.iter_mut().filter_map(|write| write.now_or_never()).collect();
-    assert_eq!(refusals, [503; 4]);
-    drop(writes);
-    assert_eq!(wire.caller.send(Method::PUT, &snapshot("a"), "{}").await.status, 200);
 }
 
 #[tokio::test]

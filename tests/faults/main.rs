@@ -3,5 +3,7 @@
 mod bounds;
 mod callers;
 mod connections;
+mod memory;
+mod shares;
 mod upstream;
 mod wire;

@@ -2,12 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use arm_simulator::{Fault, Matcher};
+use arm_simulator::{Fault, Matcher, Role, Simulator};
 use futures_util::future::join_all;
+use harness::{Caller, Redis, Reply, proxy_before};
 use redis::cmd;
 use serde_json::json;
 
-use crate::fleet::{Fleet, eventually, url};
+use crate::fleet::{Fleet, config, eventually, url};
 
 async fn tag(fleet: &Fleet, set: &str, value: &str) {
     let reply = fleet.callers[0].put(set, &json!({ "location": "eastus", "tags": { "state": value } })).await;
@@ -103,4 +104,26 @@ async fn store_that_takes_no_writes_counts_as_down() {
     limit_memory(0);
     fleet.warm(&set).await;
     assert_all_read(&fleet, &set, "new").await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn hits_flow_while_the_waiters_are_at_their_limit() {
+    let (arm, store) = (Simulator::default(), Redis::start().await);
+    let mut config = config(&store.url());
+    config.limits.waiters = 1;
+    let proxy = proxy_before(&arm, config).await;
+    let caller = Caller::new(&proxy, &arm.token("controller", Role::Contributor));
+    let [warm, slow, cold] = ["warm", "slow", "cold"].map(|name| url(&arm.group().add_disk(name)));
+    caller.get(&warm).await;
+    arm.inject(Matcher::url("slow"), Fault::Delay(Duration::from_secs(600)), 1);
+    let overload = async {
+        eventually("the slow read waits", || arm.counters().faults == 1).await;
+        assert_eq!(caller.get(&cold).await.status, 503);
+        assert!(join_all((0..50).map(|_| caller.get(&warm))).await.iter().all(Reply::is_hit));
+    };
+    tokio::select! {
+        reply = caller.get(&slow) => panic!("{reply:?}"),
+        () = overload => {}
+    }
 }

@@ -75,6 +75,29 @@ async fn ca_in_the_stored_format_opens_unchanged() {
     assert_eq!(fs::read_to_string(proxy.ca_file()).unwrap(), certificate);
 }
 
+#[tokio::test]
+async fn ca_key_that_others_can_read_is_reported_and_closed_to_them() {
+    let state = tempdir().unwrap();
+    let (ca, key) = (serve_from(state.path()).ca_file(), state.path().join("ca-key.pem"));
+    let mode = || fs::metadata(&key).unwrap().permissions().mode() & 0o777;
+    let warnings = || {
+        let mut command = harness::command(BINARY);
+        command.args(["check-config", "--upstream", NO_UPSTREAM, "--state-dir"]).arg(state.path());
+        let output = command.output().unwrap();
+        assert!(output.status.success());
+        String::from_utf8(output.stderr).unwrap()
+    };
+    for (open, closed) in [(0o644, 0o600), (0o440, 0o400)] {
+        fs::set_permissions(&key, fs::Permissions::from_mode(open)).unwrap();
+        assert!(warnings().contains("ca-key.pem") && warnings().contains("may have been read"), "{}", warnings());
+        assert_eq!(mode(), open);
+        let proxy = serve_from(state.path());
+        assert!(proxy.log().contains("may have been read") && is_trusted(&proxy, "localhost", &ca).await);
+        assert_eq!((mode(), warnings().as_str()), (closed, ""));
+        assert!(!serve_from(state.path()).log().contains("may have been read"));
+    }
+}
+
 #[test]
 fn ca_whose_key_is_lost_is_not_replaced() {
     let state = tempdir().unwrap();

@@ -65,6 +65,32 @@ async fn connection_past_the_limit_gets_503_until_one_closes() {
     wire::eventually("a place is free", async || read().await.status == 200).await;
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn address_that_opens_too_many_connections_is_refused_alone() {
+    let scene = Scene::new(1).await;
+    let proxy = scene.serve(|command| command.arg("--plain-http").env("ARMCACHE_LIMITS__CONNECTIONS", "8"));
+    let read = async |from| {
+        wire::http1(wire::tcp_from(from, proxy.endpoint()).await, scene.request("localhost", "")).await.status
+    };
+    let _held = join_all((0..20).map(|_| wire::tcp_from(2, proxy.endpoint()))).await;
+    assert_eq!(read(2).await, 503);
+    let _more = join_all((0..200).map(|_| wire::tcp_from(2, proxy.endpoint()))).await;
+    assert_eq!(read(3).await, 200);
+}
+
+#[tokio::test]
+async fn probe_gets_through_an_admin_port_full_of_idle_connections() {
+    let scene = Scene::new(1).await;
+    let proxy = scene.serve(|command| command);
+    let mut idle = Vec::new();
+    for _ in 0..300 {
+        idle.push(wire::tcp(proxy.admin()).await);
+    }
+    assert_eq!(wire::plain(proxy.admin(), "GET", "/healthz").await.status, 200);
+    assert_eq!(idle[0].read(&mut [0]).await.unwrap(), 0, "the oldest has made room");
+}
+
 #[tokio::test]
 async fn silent_trickling_and_idle_callers_are_dropped() {
     let scene = Scene::new(1).await;

@@ -6,4 +6,5 @@ mod connections;
 mod same_name;
 mod scene;
 mod settings;
+mod unread;
 mod wire;

@@ -26,6 +26,14 @@ pub(crate) async fn tcp(url: &str) -> TcpStream {
     TcpStream::connect(address(url)).await.unwrap()
 }
 
+/// From another of loopback's addresses, which only Linux has.
+#[cfg(target_os = "linux")]
+pub(crate) async fn tcp_from(last: u8, url: &str) -> TcpStream {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, last], 0).into()).unwrap();
+    socket.connect(address(url).parse().unwrap()).await.unwrap()
+}
+
 pub(crate) async fn tls(stream: TcpStream, name: &str, ca: &Path, protocol: &str) -> io::Result<TlsStream<TcpStream>> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(ca).unwrap()).unwrap();

@@ -65,14 +65,19 @@ pub(super) fn encode(name: &str, entry: &Entry) -> Option<Vec<u8>> {
     Some([&[FORMAT][..], &checksum(name, &rest), &rest].concat())
 }
 
-/// `None` for anything but what [`encode`] gave for `name`, and for a body over `max_bytes`.
-pub(super) async fn decode(name: &str, value: Vec<u8>, clocks: Clocks, max_bytes: usize) -> Option<Entry> {
+/// `None` for anything but what [`encode`] gave for `name`, and for a body whose length `fits` refuses.
+pub(super) async fn decode(
+    name: &str,
+    value: Vec<u8>,
+    clocks: Clocks,
+    fits: impl FnOnce(usize) -> bool,
+) -> Option<Entry> {
     let (sum, rest) = value.strip_prefix(&[FORMAT])?.split_first_chunk()?;
     if *sum != checksum(name, rest) {
         return None;
     }
     let (head, payload) = rest.split_at(memchr::memchr(b'\n', rest)? + 1);
-    let head = serde_json::from_slice::<Head>(head).ok().filter(|head| head.length <= max_bytes)?;
+    let head = serde_json::from_slice::<Head>(head).ok().filter(|head| fits(head.length))?;
     let payload = Bytes::copy_from_slice(payload);
     offload(head.length, move || rebuild(head, payload, clocks)).await
 }

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     arm::{claims::Principal, route::Route, stamp::Stamp},
-    message::{Entry, Sequence, Start},
+    message::{Budget, Entry, Sequence, Start},
     store::{Entries, Key, SETTLING, SourceState, Stored},
     task::offload,
 };
@@ -78,13 +78,15 @@ impl SharedStore {
         value: Option<Vec<u8>>,
         clocks: Clocks,
     ) -> impl Future<Output = Option<Entry>> + use<> {
-        let (connection, max_bytes) = (self.connection.clone(), self.max_entry_bytes);
+        let (connection, memory, max_bytes) = (self.connection.clone(), self.memory.clone(), self.max_entry_bytes);
         async move {
             let value = match value {
                 Some(value) => value,
                 None => connection.run::<Option<_>>(&script::VALUE.key(&name)).await??,
             };
-            codec::decode(&name, value, clocks, max_bytes).await
+            let mut decoding = memory.reservation();
+            let fits = |length| length <= max_bytes && decoding.grow_to(length);
+            Some(codec::decode(&name, value, clocks, fits).await?.charged_to(&memory))
         }
     }
 }
@@ -143,6 +145,10 @@ impl Entries for SharedStore {
 
     fn held(&self) -> Vec<(Principal, Arc<Entry>)> {
         self.copies.all()
+    }
+
+    fn memory(&self) -> &Budget {
+        &self.memory
     }
 
     fn size(&self) -> (usize, u64) {

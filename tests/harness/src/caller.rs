@@ -1,6 +1,8 @@
 //! A client of a proxy in the same process.
 
-use armcache::Proxy;
+use std::pin::Pin;
+
+use armcache::{Body, Proxy};
 use bytes::Bytes;
 use http::{HeaderMap, Method, Request, StatusCode};
 use http_body_util::{BodyExt, Full};
@@ -50,7 +52,7 @@ impl Caller {
         let mut request = Request::builder().method(method).uri(target).body(Full::new(body.into())).unwrap();
         *request.headers_mut() = self.headers.clone();
         let (head, body) = self.proxy.handle(request).await.into_parts();
-        Reply { status: head.status, headers: head.headers, body: body.collect().await.unwrap().to_bytes() }
+        Reply { status: head.status, headers: head.headers, body: read(body).await }
     }
 
     /// Sends a GET.
@@ -72,6 +74,12 @@ impl Caller {
     pub async fn delete(&self, url: &str) -> Reply {
         self.send(Method::DELETE, url, "").await
     }
+}
+
+/// Boxed, since rustc cannot otherwise see that a caller's future is `Send`.
+fn read(body: Body) -> Pin<Box<dyn Future<Output = Bytes> + Send>> {
+    let collected: Pin<Box<dyn Future<Output = _> + Send>> = Box::pin(body.collect());
+    Box::pin(async { collected.await.unwrap().to_bytes() })
 }
 
 impl Reply {

@@ -6,10 +6,7 @@ use bytes::Bytes;
 use http::{Method, Request};
 use http_body_util::Full;
 use serde_json::json;
-use tokio::{
-    sync::Semaphore,
-    time::{sleep, timeout},
-};
+use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 use tower::{Layer, ServiceExt, service_fn};
 
@@ -20,15 +17,16 @@ use crate::{
     layer::{
         admit::admit,
         classify::{Classified, Classify},
+        deliver::Deliver,
         guard::Guard,
-        identify::Identify,
+        identify::{Identify, Tokens},
         invalidate::Invalidate,
         links::Links,
         lookup::Lookup,
         observe::Observe,
         shadow::Shadow,
     },
-    message::{Addressed, Call, Failure, Outcome, Reply},
+    message::{Addressed, Budget, Call, Failure, Outcome, Reply},
 };
 
 #[tokio::test]
@@ -47,7 +45,8 @@ async fn observe_turns_a_failure_into_a_counted_response() {
 #[tokio::test(start_paused = true)]
 async fn classify_passes_on_a_whole_call_and_nothing_that_loops() {
     let (inner, seen) = answering(200, json!({}));
-    let classify = Classify::layer(&Parts::new().await.config, "1.1 us".parse().unwrap()).layer(inner);
+    let classify =
+        Classify::layer(&Parts::new().await.config, "1.1 us".parse().unwrap(), Tokens::new(1 << 20)).layer(inner);
     for (via, is_passed) in [("1.1 other", true), ("1.1 us", false)] {
         let request = Request::put(address("a")).header("user-agent", "AZURECLI/2").header("via", via);
         let Ok(classified) = classify.clone().oneshot(request.body(Full::<Bytes>::from("{}")).unwrap()).await;
@@ -60,7 +59,7 @@ async fn classify_passes_on_a_whole_call_and_nothing_that_loops() {
 #[tokio::test(start_paused = true)]
 async fn identify_finds_one_token_again_and_trusts_none_on_its_own_word() {
     let (inner, seen) = answering(200, json!({}));
-    let identify = Identify::layer(1 << 20).layer(inner);
+    let identify = Identify::layer(Tokens::new(1 << 20)).layer(inner);
     for _ in 0..2 {
         send(&identify, Call { token: None, ..get(ADDRESSES) }).await;
     }
@@ -133,8 +132,21 @@ async fn shadow_gives_arms_answer_in_place_of_a_hit() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn deliver_refuses_reads_but_no_write_while_answers_lie_unread() {
+    let deliver = Deliver::layer(4000).layer(answering(200, json!("a".repeat(998))).0);
+    let mut unread = Vec::new();
+    while let Ok(reply) = deliver.clone().oneshot(get(ADDRESSES)).await {
+        unread.push(reply);
+    }
+    assert_eq!(unread.len(), 3);
+    assert_eq!(send(&deliver, call(Method::PUT, ADDRESSES)).await.status(), 200);
+    unread.pop();
+    assert_eq!(send(&deliver, get(ADDRESSES)).await.status(), 200);
+}
+
+#[tokio::test(start_paused = true)]
 async fn admit_refuses_past_its_bound_and_recovers() {
-    let admit = admit(Arc::new(Semaphore::new(1)), answering(200, json!({})).0);
+    let admit = admit(Budget::new(1), answering(200, json!({})).0);
     let (first, second) =
         tokio::join!(biased; admit.clone().oneshot(get(ADDRESSES)), admit.clone().oneshot(get(ADDRESSES)));
     assert!(first.is_ok() && matches!(second, Err(Failure::Overloaded(_))));
