@@ -1,7 +1,7 @@
 """cloud-controller-manager, when a VM appears just after a list and its Node registers NotReady.
 
 It deletes a Node that is not Ready and whose VM it cannot find. A plain or Flexible VM that one
-list lacked stays unknown to it until another node joins, so no grace period saves that one.
+list lacked stays unknown to it until something else makes it list, whatever its grace period.
 """
 
 import json
@@ -22,7 +22,7 @@ ROUND_SECONDS = 7
 
 
 def uniform(stage: Stage) -> None:
-    cluster = _started(stage, {GRACE_KEY: 0})
+    cluster, manager = _started(stage, {GRACE_KEY: 0})
     # Each VM has a set of its own, so that no list runs out of quota.
     pools = stage.arm["scale_sets"]
     with stage.row(f"{len(pools)} Uniform VMs, each 1 s after a list"):
@@ -33,12 +33,12 @@ def uniform(stage: Stage) -> None:
             cluster.register(young[-1:], ready=False, initialised=False)
             time.sleep(ROUND_SECONDS)
         time.sleep(ROUND_SECONDS)
-        _expect_in_service(stage, cluster, young)
+        _expect_in_service(stage, cluster, manager, young)
 
 
 def standalone(stage: Stage, *, flexible: bool, ttl: int = 5, age: int = 0) -> None:
     grace = 10 if stage.short else 120
-    cluster = _started(stage, {GRACE_KEY: grace, "enableVmssFlexNodes": flexible})
+    cluster, manager = _started(stage, {GRACE_KEY: grace, "enableVmssFlexNodes": flexible})
     birth = _flexible if flexible else _plain
     # Outlasts the lists of its start.
     time.sleep(ttl)
@@ -50,17 +50,17 @@ def standalone(stage: Stage, *, flexible: bool, ttl: int = 5, age: int = 0) -> N
         time.sleep(age)
         cluster.register([young], ready=False, initialised=False)
         time.sleep(grace + 2 * ROUND_SECONDS)
-        _expect_in_service(stage, cluster, [young])
+        _expect_in_service(stage, cluster, manager, [young])
 
 
-def _started(stage: Stage, config: dict[str, object]) -> Cluster:
+def _started(stage: Stage, config: dict[str, object]) -> tuple[Cluster, Manager]:
     cluster = Cluster(stage)
     manager = Manager(stage, cluster, routes=False)
     manager.pod.config.update(config)
     manager.start()
     cluster.add_service("web")
     until("the Service's address", cluster.service_addresses, 300)
-    return cluster
+    return cluster, manager
 
 
 def _cause_list(stage: Stage, cluster: Cluster, joiner: Machine, path: str) -> None:
@@ -76,10 +76,14 @@ def _cause_list(stage: Stage, cluster: Cluster, joiner: Machine, path: str) -> N
     time.sleep(1)
 
 
-def _expect_in_service(stage: Stage, cluster: Cluster, machines: list[Machine]) -> None:
+def _expect_in_service(
+    stage: Stage, cluster: Cluster, manager: Manager, machines: list[Machine]
+) -> None:
     deleted = {vm.name for vm in machines} - cluster.node_names()
     expect("live Nodes that were deleted", len(deleted), 0)
     for vm in machines:
+        # A later list can put it right in time, but only by luck.
+        expect(f"failures to find {vm.name}", manager.said(f"Unable to find node {vm.name}"), 0)
         address = resource(stage, vm.nic)["properties"]["ipConfigurations"][0]["properties"]
         expect(f"backend pools of {vm.name}", len(address.get(POOLS, [])), 1)
 
