@@ -1,34 +1,41 @@
 //! What is known of ARM's quota: estimates of its buckets, and the gates that its 429s have closed.
+//!
+//! An estimate may delay a read. Only a gate refuses one.
 
 mod bucket;
 mod gates;
+mod limits;
+mod lists;
 mod meters;
 mod pacer;
-mod plan;
 mod queue;
+mod regions;
+mod tokens;
 
 use std::{sync::Arc, time::Duration};
 
-use http::{HeaderMap, StatusCode};
-use tokio::time::Instant;
+use http::{StatusCode, uri::PathAndQuery};
+use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 
 use self::{
     gates::{Gates, Probe},
+    lists::ListQuota,
     meters::Meters,
     pacer::{Pacer, Permit},
-    plan::{BucketConfigs, Plan},
+    regions::Regions,
+    tokens::Tokens,
 };
 use crate::{
     Config,
     arm::{
+        digest::Digest,
         quota::{
             gate::{Reach, RouteGates},
-            levels::{self, Levels},
             refusal::Refusal,
         },
-        route::{Action, Route},
+        route::Route,
     },
-    message::{Call, Failure, Token},
+    message::{Call, Failure, Reply, Token, body},
     metrics::Metrics,
     store::peers::Peers,
 };
@@ -37,117 +44,152 @@ pub(crate) struct Quota {
     /// `None` if pacing is off.
     pacer: Option<Pacer>,
     gates: Gates,
+    lists: ListQuota,
+    regions: Regions,
+    tokens: Tokens,
     meters: Meters,
-    max_wait: Duration,
+    patience: Patience,
+}
+
+/// How long a caller may be kept waiting.
+#[derive(Clone, Copy)]
+pub(crate) struct Patience {
+    pub(crate) max_wait: Duration,
 }
 
 /// What a read holds while it is under way.
 pub(crate) struct Clearance<'a> {
-    token: &'a Token,
+    pub(crate) waited: Duration,
     permit: Option<Permit<'a>>,
     _probe: Option<Probe<'a>>,
+    _scout: Option<OwnedSemaphorePermit>,
+}
+
+/// What is kept of a call, to make sense of its answer.
+pub(crate) struct Sent {
+    route: Arc<Route>,
+    target: PathAndQuery,
+    token: Option<Arc<Token>>,
+}
+
+impl Sent {
+    pub(crate) fn of(call: &Call) -> Self {
+        Self { route: call.route.clone(), target: call.target.clone(), token: call.token.clone() }
+    }
+}
+
+impl Patience {
+    pub(crate) fn new(config: &Config) -> Self {
+        Self { max_wait: config.quota.max_wait.min(config.limits.read_timeout) }
+    }
+
+    /// Whether to wait at a gate. Compute's open after up to a minute, which is too long for one request and for
+    /// three of the controllers' retries. Waiting for most of it leaves a rest that those retries outlast.
+    pub(crate) fn sits_out(self, arrived: Instant, opens: Instant) -> bool {
+        arrived.elapsed() < self.max_wait && opens <= arrived + self.max_wait.mul_f64(1.4)
+    }
 }
 
 impl Quota {
     pub(crate) fn new(config: &Config, metrics: &Metrics, peers: Option<Arc<dyn Peers>>) -> Self {
-        let (configs, meters) = (BucketConfigs::new(config), Meters::new(metrics));
-        configs.capacities().for_each(|(policy, capacity)| meters.remaining(&policy, capacity));
-        Self {
-            pacer: config.quota.pacing.then(|| Pacer::new(configs, peers.clone())),
-            gates: Gates::new(peers),
-            meters,
-            max_wait: config.quota.max_wait.min(config.limits.read_timeout),
-        }
+        let (pacer, lists, patience) = (Pacer::new(config), ListQuota::new(config), Patience::new(config));
+        let meters = Meters::new(metrics, pacer.capacities().chain(lists.capacities()));
+        let (pacer, gates) = (config.quota.pacing.then_some(pacer), Gates::new(patience, peers));
+        Self { pacer, gates, lists, regions: Regions::new(), tokens: Tokens::new(), meters, patience }
     }
 
-    /// Whether the list that `call` asks for is free of gates and of waits for Compute's buckets.
+    /// Whether we may fetch the list that `call` asks for of our own accord: it is behind no gate, and its provider's
+    /// buckets pay for all its pages and still hold enough for those who ask for lists.
     ///
     /// ARM's own buckets have no say: the emptier they are, the more a list saves.
     pub(crate) fn has_room(&self, call: &Call) -> bool {
         let Some(token) = &call.token else { return true };
-        let has_room =
-            |pacer: &Pacer| Plan::new(&call.route, token, false).is_none_or(|plan| pacer.compute_has_room(&plan));
-        self.gates.are_open(&call.route, token) && self.pacer.as_ref().is_none_or(has_room)
+        let gates = self.gates_of(&call.route, &call.target);
+        let is_open = || self.gates.are_open(&[names(&gates, token, true), vec![lists::flag(call.route.id)]].concat());
+        (self.gates.are_none() || is_open()) && self.lists.time_to_room(&call.route, &gates).is_zero()
     }
 
-    /// Waits until a read may leave, or fails with a local 429. A poll leaves at once.
-    pub(crate) async fn clear<'a>(&'a self, call: &Call, token: &'a Token) -> Result<Clearance<'a>, Failure> {
-        self.wait(call, token, call.arrived + self.max_wait).await.inspect_err(|_| self.meters.throttled_here.inc())
-    }
-
-    async fn wait<'a>(&'a self, call: &Call, token: &'a Token, deadline: Instant) -> Result<Clearance<'a>, Failure> {
-        let route = &call.route;
-        let mut waiting = self.meters.waiting(deadline);
-        loop {
-            if !is_poll(route) {
-                self.gates.wait(route, token, &mut waiting).await?;
-            }
-            let is_proven = token.is_trusted(Instant::now());
-            // An unproven poll could not be capped without holding it, so it is not counted.
-            let pacer = self.pacer.as_ref().filter(|_| is_proven || !is_poll(route));
-            let mut permit = pacer.and_then(|pacer| Some(pacer.permit(Plan::new(route, token, !is_proven)?, token)));
-            let probe = if is_poll(route) {
-                permit.iter_mut().for_each(|permit| permit.seize());
-                None
-            } else {
-                if let Some(permit) = &mut permit {
-                    permit.acquire(call, &mut waiting).await?;
+    /// Waits until a read may leave, or fails with a local 429.
+    pub(crate) async fn clear(&self, call: &Call, token: &Token) -> Result<Clearance<'_>, Failure> {
+        let mut waiting = self.meters.waiting(call.arrived + self.patience.max_wait);
+        let clearance = loop {
+            let stranger = self.tokens.stranger(token);
+            let names = || names(&self.gates_of(&call.route, &call.target), token, stranger.is_none());
+            self.gates.wait(call, names, &mut waiting).await.inspect_err(|_| self.meters.throttled_here.inc())?;
+            let (mut permit, mut _scout) = (None, None);
+            match (&stranger, &self.pacer) {
+                (None, Some(pacer)) => permit = Some(pacer.acquire(call, token, &mut waiting).await),
+                (Some(stranger), Some(_)) => {
+                    let Ok(scout) = stranger.scout().await else { continue };
+                    _scout = scout;
                 }
-                // If a gate has closed meanwhile, the tokens go back: other routes can use them.
-                let Ok(probe) = self.gates.pass(route, token, deadline) else { continue };
-                probe
-            };
-            permit.iter_mut().for_each(|permit| permit.depart(is_proven));
-            return Ok(Clearance { token, permit, _probe: probe });
+                (_, None) => {}
+            }
+            // If a gate has closed meanwhile, the tokens go back: other routes can use them.
+            let Ok(_probe) = self.gates.pass(names, waiting.deadline) else { continue };
+            permit.iter_mut().for_each(Permit::depart);
+            break Clearance { waited: waiting.so_far(), permit, _probe, _scout };
+        };
+        if clearance.permit.is_some() {
+            self.lists.note_departure(&call.route);
         }
+        Ok(clearance)
     }
 
-    /// Learns from an answer. One that had no clearance moves only the metrics.
+    /// Learns from an answer. One that had no clearance holds back no later read.
     pub(crate) async fn note_answer(
         &self,
-        route: &Route,
+        Sent { route, target, token }: &Sent,
         clearance: Option<Clearance<'_>>,
-        status: StatusCode,
-        headers: &HeaderMap,
+        reply: &mut Reply,
         refusal: Option<Refusal>,
     ) {
-        let mut levels = Levels::default();
-        levels::read(headers, |policy, left| {
-            self.meters.remaining(policy, left);
-            levels.note(policy, left);
-        });
+        let (status, levels) = (reply.status(), &reply.levels);
         self.meters.throttled_by_arm.inc_by(refusal.is_some().into());
-        let Some(Clearance { token, permit, _probe }) = clearance else { return };
-        let is_proven = token.is_trusted(Instant::now());
-        if let Some(refusal) = refusal {
-            self.close_gate(route, token, is_proven, refusal).await;
+        let Some(token) = token else { return };
+        self.meters.note_levels(route, token.principal.0, levels);
+        let Some(mut clearance) = clearance else { return };
+        if status == StatusCode::UNAUTHORIZED {
+            self.tokens.note_rejection(token);
         }
-        if let Some(permit) = permit {
-            permit.settle(is_billed(status, &levels, is_proven).then_some(levels));
-        }
-    }
-
-    async fn close_gate(&self, route: &Route, token: &Token, is_proven: bool, Refusal { reach, wait }: Refusal) {
-        // An unproven token speaks only for itself. A provider's 429 shows that ARM let the token through.
-        let caller = if is_proven { token.principal.0 } else { token.id };
-        tracing::warn!(resource = route.path.as_str(), ?reach, ?wait, "ARM is throttling reads");
-        if !is_poll(route) || reach == Reach::Principal {
-            self.gates.close(RouteGates::new(route).name(reach, caller), wait).await;
-        }
-    }
-}
-
-fn is_poll(route: &Route) -> bool {
-    matches!(route.action, Action::Poll(_))
-}
-
-/// Whether an answer came out of the buckets that its token claims.
-fn is_billed(status: StatusCode, levels: &Levels, is_proven: bool) -> bool {
-    match status {
-        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => false,
-        _ if is_proven => true,
         // ARM may refuse a call before it has checked the token; a provider cannot.
-        StatusCode::TOO_MANY_REQUESTS => levels.policy.is_some(),
-        _ => *levels != Levels::default(),
+        let is_let_in = match (status, refusal) {
+            (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => false,
+            (_, Some(refusal)) => Reach::PROVIDERS.contains(&refusal.reach),
+            _ => levels.iter().next().is_some(),
+        };
+        let permit = clearance.permit.take().or_else(|| Some(self.pacer.as_ref()?.seize(route, token)));
+        let is_genuine = is_let_in || self.tokens.stranger(token).is_none();
+        if let Some(permit) = permit {
+            permit.settle(Some(levels).filter(|_| is_genuine));
+        }
+        if is_let_in || is_genuine && status.is_success() {
+            self.tokens.note_acceptance(token);
+        }
+        if let Some(json) = body::in_memory(reply.response.body()).filter(|_| status == StatusCode::OK) {
+            self.regions.learn(route, &json);
+        }
+        if is_let_in && ListQuota::concerns(route, levels) {
+            let gates = self.gates_of(route, target);
+            self.lists.note_answer(route, token.id, &gates, levels);
+            self.gates.tell_peers(lists::flag(route.id), || self.lists.time_to_room(route, &gates)).await;
+        }
+        if let Some(Refusal { reach, wait }) = refusal {
+            tracing::debug!(resource = route.path.as_str(), ?reach, ?wait, "a gate closes");
+            let caller = if is_genuine { token.principal.0 } else { token.id };
+            for name in self.gates_of(route, target).closed_by(reach, caller) {
+                self.gates.close(name, wait).await;
+            }
+        }
     }
+
+    fn gates_of<'a>(&self, route: &'a Route, target: &PathAndQuery) -> RouteGates<'a> {
+        RouteGates::new(route, target.query().unwrap_or_default(), self.regions.of(route))
+    }
+}
+
+/// The gates that a read has to pass. A token that may be bad is held only by its own, so that it gets its 401.
+fn names(gates: &RouteGates, token: &Token, is_genuine: bool) -> Vec<Digest> {
+    let (caller, shared) = if is_genuine { (token.principal.0, &Reach::PROVIDERS[..]) } else { (token.id, &[][..]) };
+    Reach::CALLERS.iter().chain(shared).map(|reach| gates.name(*reach, caller)).collect()
 }

@@ -53,6 +53,10 @@ impl<'a> Query<'a> {
         self.has("skiptoken") || self.has("skip") || self.has("continuationtoken")
     }
 
+    pub(crate) fn uses_resource_graph(&self) -> bool {
+        self.values("useResourceGraph").any(|value| value.eq_ignore_ascii_case("true"))
+    }
+
     pub(crate) fn asks_for_user_data(&self) -> bool {
         self.values("expand").chain(self.values("select")).any(|value| value.to_ascii_lowercase().contains("userdata"))
     }

@@ -97,7 +97,6 @@ impl TypeId {
     }
 
     /// The provider's quota that a read of this type draws on.
-    #[allow(dead_code, reason = "`Policy::of` is yet to ask the table")]
     pub(crate) fn policy(self, is_list: bool) -> Option<Policy> {
         self.policies[usize::from(is_list)]
     }

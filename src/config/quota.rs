@@ -10,12 +10,12 @@ use serde::{Deserialize, Serialize};
 pub struct QuotaConfig {
     /// Holds reads back before ARM has to refuse them. A 429 closes a gate either way.
     pub pacing: bool,
-    /// A read that would have to wait longer gets a local 429.
+    /// The longest that a read waits for quota, or sits out a 429.
     #[serde(with = "humantime_serde")]
     pub max_wait: Duration,
-    /// The part of each bucket that is kept for reads after a write, and for later pages.
+    /// The part of ARM's buckets that is kept for reads after a write, and for later pages.
     pub urgent_reserve_percent: Reserve,
-    /// The further part of ARM's own buckets that is kept for polls.
+    /// The further part that is kept for polls.
     pub poll_reserve_percent: Reserve,
     /// How many replicas spend the same quota. Unset, it is 3 with `redis` and 1 without.
     pub replicas: Option<NonZeroU32>,
@@ -23,7 +23,7 @@ pub struct QuotaConfig {
     pub principal: Option<Rate>,
     /// ARM's bucket for all reads in a subscription. Unset, it is 15 times `principal`.
     pub subscription: Option<Rate>,
-    /// Compute's buckets.
+    /// Compute's buckets, by which prefetch goes.
     pub compute: ComputeRates,
 }
 
@@ -31,7 +31,7 @@ impl Default for QuotaConfig {
     fn default() -> Self {
         Self {
             pacing: true,
-            max_wait: Duration::from_secs(20),
+            max_wait: Duration::from_secs(45),
             urgent_reserve_percent: Reserve(10),
             poll_reserve_percent: Reserve(4),
             replicas: None,

@@ -10,9 +10,9 @@ use tokio::time::timeout;
 use tower::{Layer, Service, ServiceExt, layer::layer_fn};
 
 use crate::{
-    arm::{quota::refusal::Refusal, route::Action},
+    arm::quota::{levels::Levels, policy::is_read, refusal::Refusal},
     message::{Answer, Call, Failure, Inner, Reply, forward_to_inner},
-    quota::Quota,
+    quota::{Quota, Sent},
 };
 
 /// A longer body is not one of ARM's errors.
@@ -38,16 +38,17 @@ impl<S: Inner> Service<Call> for Pace<S> {
         let (quota, inner) = (self.quota.clone(), self.inner.clone());
         Box::pin(async move {
             // Writes have buckets of their own, so they are never held.
-            let token = call.token.clone().filter(|_| !matches!(call.route.action, Action::Write(_)));
-            let clearance = match &token {
+            let clearance = match call.token.as_ref().filter(|_| is_read(&call.route)) {
                 Some(token) => Some(quota.clear(&call, token).await?),
                 None => None,
             };
-            let route = call.route.clone();
+            let sent = Sent::of(&call);
             let mut reply = inner.oneshot(call).await?;
             let refusal = refusal_in(&mut reply).await?;
             reply.throttled_for = refusal.map(|refusal| refusal.wait);
-            quota.note_answer(&route, clearance, reply.status(), reply.response.headers(), refusal).await;
+            reply.waited = clearance.as_ref().map_or(Duration::ZERO, |clearance| clearance.waited);
+            reply.levels = Levels::of(reply.response.headers());
+            quota.note_answer(&sent, clearance, &mut reply, refusal).await;
             Ok(reply)
         })
     }

@@ -9,15 +9,16 @@ use std::{
 };
 
 use prometheus::IntCounter;
-use tokio::time::{Sleep, sleep};
+use tokio::time::{Instant, Sleep, sleep};
 use tower::retry::{Policy, RetryLayer};
 
 use crate::{
     Config,
-    arm::{quota::refusal::retry_after, route::Action},
+    arm::quota::{policy::is_read, refusal::retry_after},
     config::RetryConfig,
     message::{Call, Failure, Reply},
     metrics::Metrics,
+    quota::Patience,
 };
 
 /// The budget counts hundredths of a retry.
@@ -28,13 +29,15 @@ const RETRY: u64 = 100;
 pub(crate) struct RetryReads {
     retries: Arc<Retries>,
     retried: u32,
+    /// What earlier attempts waited for quota.
+    waited: Duration,
 }
 
 struct Retries {
     config: RetryConfig,
     /// tower's own budget counts by time, and has no burst.
     budget: AtomicU64,
-    max_wait: Duration,
+    patience: Patience,
     read_timeout: Duration,
     count: IntCounter,
 }
@@ -44,11 +47,11 @@ impl RetryReads {
         let retries = Arc::new(Retries {
             config: config.retry.clone(),
             budget: AtomicU64::new(u64::from(config.retry.budget_burst) * RETRY),
-            max_wait: config.quota.max_wait.min(config.limits.read_timeout),
+            patience: Patience::new(config),
             read_timeout: config.limits.read_timeout,
             count: metrics.counter("retries_total", "Reads and polls that were sent again."),
         });
-        RetryLayer::new(Self { retries, retried: 0 })
+        RetryLayer::new(Self { retries, retried: 0, waited: Duration::ZERO })
     }
 }
 
@@ -56,11 +59,15 @@ impl Policy<Call, Reply, Failure> for RetryReads {
     type Future = Sleep;
 
     fn clone_request(&mut self, call: &Call) -> Option<Call> {
-        (!matches!(call.route.action, Action::Write(_))).then(|| call.clone())
+        is_read(&call.route).then(|| call.clone())
     }
 
     fn retry(&mut self, call: &mut Call, result: &mut Result<Reply, Failure>) -> Option<Sleep> {
         let (retries, waited) = (&self.retries, call.arrived.elapsed());
+        if let Ok(reply) = result {
+            self.waited += reply.waited;
+            reply.waited = self.waited;
+        }
         if self.retried == 0 {
             retries.earn();
         }
@@ -68,10 +75,12 @@ impl Policy<Call, Reply, Failure> for RetryReads {
             return None;
         }
         let pause = match result.as_ref().ok().and_then(|reply| reply.throttled_for) {
-            // `pace` holds the next attempt at the gate. A poll or a call with no token has none.
+            // `pace` holds the next attempt at the gate. A call with no token has none.
             Some(wait) => {
-                let has_gate = call.token.is_some() && !matches!(call.route.action, Action::Poll(_));
-                (has_gate && waited + wait <= retries.max_wait).then_some(Duration::ZERO)
+                // Sent again, our own prefetch would take the new quota from those who wait for it.
+                let is_prefetch = call.fetch.as_ref().is_some_and(|fetch| fetch.page_budget() < usize::MAX);
+                let is_worth_it = retries.patience.sits_out(call.arrived, Instant::now() + wait);
+                (call.token.is_some() && !is_prefetch && is_worth_it).then_some(Duration::ZERO)
             }
             None => retries
                 .pause(result, self.retried)
@@ -106,6 +115,6 @@ impl Retries {
             _ => return None,
         };
         let half = self.config.backoff.saturating_mul(2u32.saturating_pow(retried)).min(self.config.max_backoff) / 2;
-        (asked <= self.max_wait).then(|| asked.max(half.saturating_add(half.mul_f64(fastrand::f64()))))
+        (asked <= self.patience.max_wait).then(|| asked.max(half.saturating_add(half.mul_f64(fastrand::f64()))))
     }
 }

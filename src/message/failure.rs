@@ -18,8 +18,8 @@ pub(crate) enum Failure {
         "armcache's upstream leads back to armcache itself; set `upstream`, or resolve its name past the DNS override"
     )]
     Loop,
-    #[error("armcache held this read back to stay inside the quota of {policy}; retry after {} s", whole_seconds(*.retry_after))]
-    Throttled { policy: Arc<str>, retry_after: Duration },
+    #[error("Resource Manager is throttling such reads, so armcache held this one back; retry after {} s", whole_seconds(*.retry_after))]
+    Throttled { retry_after: Duration },
     #[error("this caller is past its share of armcache's limit on {0}; retry shortly")]
     Overloaded(&'static str),
     #[error("the request body is larger than armcache's limit of {0}")]
@@ -66,7 +66,7 @@ impl Failure {
         let (status, code) = self.status_and_code();
         let mut response = error_response(status, code, &self.to_string());
         let wait = match self {
-            Self::Throttled { retry_after, .. } => whole_seconds(*retry_after),
+            Self::Throttled { retry_after } => whole_seconds(*retry_after),
             Self::Overloaded(_) => 1,
             _ => return response,
         };

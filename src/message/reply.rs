@@ -6,6 +6,7 @@ use bytes::Bytes;
 use http::{HeaderValue, Response, StatusCode, header};
 
 use super::{Body, Entry, Failure, MissCause, Outcome, Reservation, Start, Version, body};
+use crate::arm::quota::levels::Levels;
 
 pub(crate) struct Reply {
     pub(crate) response: Response<Body>,
@@ -22,6 +23,9 @@ pub(crate) struct Reply {
     pub(crate) pages: u32,
     /// How long a throttling 429 asks us to wait. Set by `pace`.
     pub(crate) throttled_for: Option<Duration>,
+    /// How long the call waited for quota, and what ARM says is left. Set by `pace`.
+    pub(crate) waited: Duration,
+    pub(crate) levels: Levels,
 }
 
 pub(crate) struct Served {
@@ -43,6 +47,8 @@ impl Reply {
             memory: Vec::new(),
             pages: 1,
             throttled_for: None,
+            waited: Duration::ZERO,
+            levels: Levels::default(),
         }
     }
 

@@ -15,14 +15,10 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::meters::Waiting;
+use super::{Patience, lists, meters::Waiting};
 use crate::{
-    arm::{
-        digest::Digest,
-        quota::{gate::RouteGates, refusal::LONGEST_WAIT},
-        route::Route,
-    },
-    message::{Failure, Token},
+    arm::{digest::Digest, quota::refusal::LONGEST_WAIT},
+    message::{Call, Failure},
     store::peers::{Flag, Peers},
 };
 
@@ -38,6 +34,7 @@ pub(super) struct Gates {
     /// Spares reads the lock, and the naming of their gates, while there are none.
     any: AtomicBool,
     probe_returned: Notify,
+    patience: Patience,
     /// Set if there are other replicas.
     peers: Option<Arc<dyn Peers>>,
 }
@@ -59,13 +56,20 @@ pub(super) struct Probe<'a> {
 pub(super) struct Closed;
 
 impl Gates {
-    pub(super) fn new(peers: Option<Arc<dyn Peers>>) -> Self {
-        Self { gates: Mutex::default(), any: AtomicBool::new(false), probe_returned: Notify::new(), peers }
+    pub(super) fn new(patience: Patience, peers: Option<Arc<dyn Peers>>) -> Self {
+        Self { gates: Mutex::default(), any: AtomicBool::new(false), probe_returned: Notify::new(), patience, peers }
     }
 
     pub(super) async fn close(&self, name: Digest, wait: Duration) {
         self.close_here(name, wait);
-        if let Some(peers) = &self.peers {
+        self.tell_peers(name, || wait).await;
+    }
+
+    /// Closes a gate on the other replicas, unless the wait is zero.
+    pub(super) async fn tell_peers(&self, name: Digest, wait: impl FnOnce() -> Duration) {
+        if let Some((peers, wait)) = self.peers.as_ref().map(|peers| (peers, wait()))
+            && !wait.is_zero()
+        {
             peers.raise(Flag::Gate(name), wait).await;
         }
     }
@@ -85,9 +89,13 @@ impl Gates {
         self.any.store(true, Relaxed);
     }
 
+    pub(super) fn are_none(&self) -> bool {
+        !self.any.load(Relaxed)
+    }
+
     /// Whether this replica knows of nothing that would hold the read.
-    pub(super) fn are_open(&self, route: &Route, token: &Token) -> bool {
-        !self.any.load(Relaxed) || self.obstacle(&names(route, token), Instant::now()).is_none()
+    pub(super) fn are_open(&self, names: &[Digest]) -> bool {
+        self.obstacle(names, Instant::now()).is_none()
     }
 
     /// The gate that holds a read longest. One that ARM closed comes before one that is probed.
@@ -97,15 +105,23 @@ impl Gates {
         shut.max_by_key(|gate| (!gate.is_probed, gate.until)).copied()
     }
 
-    /// Sits out the gates of a read, or fails at once if that would take too long.
-    pub(super) async fn wait(&self, route: &Route, token: &Token, waiting: &mut Waiting<'_>) -> Result<(), Failure> {
-        if self.peers.is_none() && !self.any.load(Relaxed) {
+    /// Sits out the gates of a read, or fails with the time that is left.
+    pub(super) async fn wait(
+        &self,
+        call: &Call,
+        names: impl Fn() -> Vec<Digest>,
+        waiting: &mut Waiting<'_>,
+    ) -> Result<(), Failure> {
+        if self.peers.is_none() && self.are_none() {
             return Ok(());
         }
-        let names = names(route, token);
+        let names = names();
         loop {
             if let Some(peers) = &self.peers {
-                for (flag, wait) in peers.raised(&names.map(Flag::Gate)).await {
+                // The same round trip learns whether a member's list has room, before its misses lead to one.
+                let flags: Vec<_> =
+                    names.iter().copied().chain(lists::flag_above(&call.route)).map(Flag::Gate).collect();
+                for (flag, wait) in peers.raised(&flags).await {
                     if let Flag::Gate(name) = flag {
                         self.close_here(name, wait);
                     }
@@ -116,9 +132,8 @@ impl Gates {
             if gate.is_probed && now >= waiting.deadline {
                 return Ok(());
             }
-            if !gate.is_probed && gate.until > waiting.deadline {
-                let policy = "a policy under which ARM refused a call".into();
-                return Err(Failure::Throttled { policy, retry_after: gate.until - now });
+            if !gate.is_probed && !self.patience.sits_out(call.arrived, gate.until) {
+                return Err(Failure::Throttled { retry_after: gate.until - now });
             }
             waiting.begin();
             let _ = timeout_at(gate.until.min(waiting.deadline), probe_returned).await;
@@ -126,11 +141,11 @@ impl Gates {
     }
 
     /// The last check before a read leaves. Past its `deadline`, a read does not wait for a probe.
-    pub(super) fn pass(&self, route: &Route, token: &Token, deadline: Instant) -> Result<Option<Probe<'_>>, Closed> {
-        if !self.any.load(Relaxed) {
+    pub(super) fn pass(&self, names: impl Fn() -> Vec<Digest>, deadline: Instant) -> Result<Option<Probe<'_>>, Closed> {
+        if self.are_none() {
             return Ok(None);
         }
-        let (names, now) = (names(route, token), Instant::now());
+        let (names, now) = (names(), Instant::now());
         let mut gates = self.gates.lock();
         let holds = |gate: &Gate| gate.until > now && (!gate.is_probed || now < deadline);
         if names.iter().filter_map(|name| gates.get(name)).any(holds) {
@@ -149,8 +164,4 @@ impl Drop for Probe<'_> {
         self.gates.gates.lock().retain(|name, gate| !(gate.is_probed && self.names.contains(name)));
         self.gates.probe_returned.notify_waiters();
     }
-}
-
-fn names(route: &Route, token: &Token) -> [Digest; 6] {
-    RouteGates::new(route).all(token.principal.0, token.id)
 }

@@ -12,7 +12,7 @@ use std::{
 use ahash::AHashMap;
 use tokio::sync::{Notify, oneshot};
 
-use crate::arm::digest::Digest;
+use crate::arm::{digest::Digest, types::TypeId};
 
 /// Counts across queues, or a read that was served could find its place taken in a later queue of its bucket.
 static ARRIVALS: AtomicU64 = AtomicU64::new(0);
@@ -20,12 +20,19 @@ static ARRIVALS: AtomicU64 = AtomicU64::new(0);
 /// Reads that take their turns as one caller.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Lane {
-    /// `None` for all unproven tokens together, since anyone can make up more of them.
-    /// Controllers on one managed identity may hold the same token, so their family counts too.
-    pub(super) caller: Option<(Digest, u8)>,
-    pub(super) is_urgent: bool,
-    /// Whether the read is a list's first page, and the others will follow at once.
-    pub(super) opens_list: bool,
+    pub(super) token: Digest,
+    /// Controllers on one managed identity may hold the same token.
+    pub(super) client: u8,
+    pub(super) kind: Option<TypeId>,
+    pub(super) priority: Priority,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Priority {
+    Ordinary,
+    /// It follows a write, or continues a list.
+    Urgent,
+    Poll,
 }
 
 /// A place in a queue. Each lane has at most one in each round.
@@ -60,15 +67,6 @@ impl Queue {
         self.urgent > 0
     }
 
-    pub(super) fn first(&self) -> Option<Lane> {
-        self.waiters.first_key_value().map(|(_, (lane, _))| *lane)
-    }
-
-    /// How many reads would be served before the next of `lane`.
-    pub(super) fn ahead_of(&self, lane: Lane) -> usize {
-        self.waiters.range(..self.next_place(lane)).count()
-    }
-
     fn next_place(&self, lane: Lane) -> Place {
         let last_round = self.lanes.get(&lane).map_or(0, |backlog| backlog.last_round);
         Place { round: last_round.max(self.round) + 1, arrival: ARRIVALS.fetch_add(1, Relaxed) }
@@ -80,7 +78,7 @@ impl Queue {
         let backlog = self.lanes.entry(lane).or_insert(Backlog { last_round: 0, length: 0 });
         *backlog = Backlog { last_round: place.round, length: backlog.length + 1 };
         self.waiters.insert(place, (lane, sender));
-        self.urgent += usize::from(lane.is_urgent);
+        self.urgent += usize::from(lane.priority != Priority::Ordinary);
         (place, turn)
     }
 
@@ -96,7 +94,7 @@ impl Queue {
     /// `None` if the place has been served.
     pub(super) fn leave(&mut self, place: Place) -> Option<oneshot::Sender<()>> {
         let (lane, sender) = self.waiters.remove(&place)?;
-        self.urgent -= usize::from(lane.is_urgent);
+        self.urgent -= usize::from(lane.priority != Priority::Ordinary);
         if let hash_map::Entry::Occupied(mut backlog) = self.lanes.entry(lane) {
             backlog.get_mut().length -= 1;
             if backlog.get().length == 0 {
@@ -113,7 +111,7 @@ mod tests {
 
     #[test]
     fn read_served_by_an_earlier_queue_takes_no_place_from_a_later_one() {
-        let lane = Lane { caller: None, is_urgent: false, opens_list: false };
+        let lane = Lane { token: Digest::default(), client: 0, kind: None, priority: Priority::Ordinary };
         let (served, _) = Queue::default().join(lane);
         let mut later = Queue::default();
         let _turn = later.join(lane);

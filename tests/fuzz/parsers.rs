@@ -118,7 +118,9 @@ fn check_refusal(header: &[u8], body: &[u8]) {
     for name in ["retry-after", "x-ms-ratelimit-remaining-resource"] {
         headers.extend(HeaderValue::from_bytes(header).map(|value| (http::HeaderName::from_static(name), value)));
     }
-    levels::read(&headers, |policy, _| assert!(policy.bytes().all(|byte| byte.is_ascii_alphanumeric())));
+    assert!(
+        levels::Levels::of(&headers).iter().all(|(policy, _)| policy.bytes().all(|byte| byte.is_ascii_alphanumeric()))
+    );
     if let Some(refusal) = refusal::Refusal::parse(&headers, body, SystemTime::UNIX_EPOCH) {
         assert!(!refusal.wait.is_zero() && refusal.wait <= refusal::LONGEST_WAIT);
     }

@@ -68,7 +68,7 @@ async fn forged_tokens_cannot_drain_the_bucket_they_claim() {
     let forged: Vec<_> = (0..20).map(|n| Caller::new(&rig.proxy, &format!("{}{n}", forge(&rig.token)))).collect();
     let (flood, own) = (rig.distinct("flood", 50), rig.distinct("own", 140));
     let real = async {
-        sleep(seconds(1)).await;
+        sleep(ONE_CALL / 2).await;
         timed(burst(&rig.caller, &own)).await
     };
     let (refused, (replies, took)) = join(join_all(forged.iter().map(|caller| burst(caller, &flood))), real).await;
@@ -108,4 +108,47 @@ async fn rotated_token_is_paced_in_its_principals_bucket() {
     let rotated = Caller::new(&rig.proxy, &rig.arm.rotate(&rig.token));
     assert_eq!(count(&burst(&rotated, &rig.distinct("after", 300)).await, 200), 300);
     assert_eq!(rig.arm.counters().throttled, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn crowd_of_bad_tokens_gets_401_and_costs_a_new_token_nothing() {
+    let rig = Rig::new().await;
+    let vms = list(&rig.scale_set("pool"));
+    let tokens: Vec<_> = (0..40).map(|_| rig.arm.rotate(&rig.token)).collect();
+    let crowd: Vec<_> = tokens.iter().map(|token| Caller::new(&rig.proxy, token)).collect();
+    // Half of them had been accepted.
+    join_all(crowd.iter().zip(rig.distinct("disk", 20)).map(async |(caller, url)| caller.get(&url).await)).await;
+    tokens.iter().for_each(|token| rig.arm.revoke(token));
+    sleep(seconds(61)).await;
+    let retry = async |caller: &Caller| {
+        for _ in 0..50 {
+            assert_eq!(caller.get(&vms).await.status, 401);
+        }
+    };
+    let valid = async {
+        for _ in 0..15 {
+            let fresh = Caller::new(&rig.proxy, &rig.arm.rotate(&rig.token));
+            let (reply, took) = timed(fresh.with("cache-control", "no-cache").get(&vms)).await;
+            assert!(reply.status == 200 && took <= ONE_CALL, "{took:?}");
+        }
+    };
+    join(join_all(crowd.iter().map(retry)), valid).await;
+    // Nor does a gate hide that a token is bad.
+    rig.arm.inject(Matcher::any(), Fault::Throttle(600), 1);
+    assert_eq!(rig.caller.with("cache-control", "no-cache").get(&vms).await.status, 429);
+    join_all(crowd.iter().map(retry)).await;
+    assert_eq!(rig.throttled(), [1.0, 0.0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn sweep_holds_up_no_read_of_dns() {
+    let rig = Rig::new().await;
+    let zone = rig.arm.group().network("dnsZones/example.test");
+    rig.arm.put(&zone, json!({"location": "global"}));
+    let reads: Vec<_> = (0..100).map(|number| variant(&zone, number)).collect();
+    during_a_sweep(&rig, "", async {
+        let (replies, took) = timed(burst(&rig.caller, &reads)).await;
+        assert!(count(&replies, 200) == 100 && took <= ONE_CALL, "{took:?}");
+    })
+    .await;
 }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use arm_simulator::{CallKind, Fault, Matcher};
-use bytes::Bytes;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 
@@ -31,10 +30,10 @@ async fn one_read_tries_a_reopened_gate_for_all() {
     let rig = Rig::new().await;
     rig.prove().await;
     let lists: Vec<_> = (0..20).map(|number| list(&rig.scale_set(&format!("pool-{number}")))).collect();
-    rig.arm.inject(Matcher::any(), Fault::Throttle(25), 1);
+    rig.arm.inject(Matcher::any(), Fault::Throttle(65), 1);
     rig.arm.inject(Matcher::any(), Fault::Throttle(3), 2);
     rig.caller.get(&lists[0]).await;
-    sleep(seconds(20)).await;
+    sleep(seconds(60)).await;
     let (replies, took) = timed(burst(&rig.caller, &lists)).await;
     assert_eq!((count(&replies, 200), rig.arm.counters().calls), (20, 23));
     assert!((seconds(11)..seconds(12)).contains(&took), "{took:?}");
@@ -44,32 +43,33 @@ async fn one_read_tries_a_reopened_gate_for_all() {
 
 #[tokio::test(start_paused = true)]
 async fn long_wait_counts_down_locally_while_other_policies_and_hits_flow() {
-    let rig = Rig::with("ttl.compute = '2m'").await;
+    let rig = Rig::with("ttl.compute = '3m'").await;
     let (scale_set, cached) = (rig.scale_set("pool"), list(&rig.scale_set("cached")));
     rig.caller.get(&cached).await;
-    rig.arm.inject(Matcher::any(), Fault::Throttle(60), 1);
-    for left in (21..=60).rev() {
+    rig.caller.get(&url(&format!("{scale_set}/virtualMachines/1"))).await;
+    rig.arm.inject(Matcher::any(), Fault::Throttle(103), 1);
+    for left in (64..=103).rev() {
         assert_eq!(retry_after(&rig.caller.get(&list(&scale_set)).await), left);
         sleep(seconds(1)).await;
     }
-    assert_eq!((rig.arm.counters().calls, rig.throttled()), (2, [1.0, 39.0]));
+    assert_eq!((rig.arm.counters().calls, rig.throttled()), (3, [1.0, 39.0]));
     assert!(rig.caller.get(&cached).await.is_hit());
     let others = [url(&scale_set), url(&format!("{scale_set}/virtualMachines/0")), rig.distinct("disk", 1).concat()];
     let (replies, took) = timed(burst(&rig.caller, &others)).await;
     assert!(count(&replies, 200) == 3 && took <= ONE_CALL);
     // Compute's policies are the subscription's, so another principal sits out the rest too.
-    let (reply, took) = timed(rig.other("neighbour").get(&list(&scale_set))).await;
-    assert!(reply.status == 200 && took > seconds(19));
+    let neighbour = rig.other("neighbour");
+    neighbour.get(&others[2]).await;
+    sleep(seconds(30)).await;
+    let (reply, took) = timed(neighbour.get(&list(&scale_set))).await;
+    assert!(reply.status == 200 && took > seconds(32));
 }
 
 #[tokio::test(start_paused = true)]
 async fn refusal_for_one_resource_closes_only_its_gate() {
     let rig = Rig::with("quota.max_wait = '1s'\nquota.pacing = false").await;
     let (hot, cold) = (list(&rig.scale_set("hot")), list(&rig.scale_set("cold")));
-    for _ in 0..30 {
-        let request = http::Request::get(&hot).header("authorization", format!("Bearer {}", rig.token));
-        rig.arm.handle(request.body(Bytes::new()).unwrap()).await.unwrap();
-    }
+    rig.spend(&hot, 30).await;
     assert_eq!(count(&[rig.caller.get(&hot).await, rig.caller.get(&hot).await], 429), 2);
     assert_eq!(rig.throttled(), [1.0, 1.0]);
     assert_eq!(rig.caller.get(&cold).await.status, 200);
@@ -81,13 +81,12 @@ async fn arms_own_refusal_stops_one_principals_reads_in_one_subscription() {
     rig.prove().await;
     let scale_set = rig.scale_set("pool");
     let elsewhere = rig.arm.add_group("5ab5c41b-0000-4000-a000-000000000002", "far").add_disk("disk");
-    rig.arm.inject(Matcher::any(), Fault::Throttle(60), 1);
+    rig.arm.inject(Matcher::any(), Fault::Throttle(90), 1);
     rig.caller.get(&url(&rig.arm.group().add_public_ip("ip"))).await;
-    assert_eq!(retry_after(&rig.caller.get(&url(&scale_set)).await), 60);
+    assert_eq!(retry_after(&rig.caller.get(&url(&scale_set)).await), 90);
     assert_eq!(rig.other("neighbour").get(&url(&scale_set)).await.status, 200);
     assert_eq!(rig.caller.get(&url(&elsewhere)).await.status, 200);
-    let write = rig.caller.delete(&url(&scale_set)).await;
-    assert_eq!(rig.caller.get(write.header("azure-asyncoperation").unwrap()).await.status, 200);
+    assert_eq!(rig.caller.delete(&url(&scale_set)).await.status, 202);
 }
 
 #[tokio::test(start_paused = true)]
@@ -102,17 +101,19 @@ async fn locked_resource_closes_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn throttled_write_or_poll_is_passed_on_and_stops_no_read() {
+async fn throttled_write_is_passed_on_and_a_throttled_poll_sat_out_and_neither_stops_a_read() {
     let rig = Rig::new().await;
     let scale_set = url(&rig.scale_set("pool"));
     rig.arm.inject(Matcher::any().kind(CallKind::Write), Fault::Throttle(5), 1);
     rig.arm.inject(Matcher::any().kind(CallKind::Poll), Fault::Throttle(5), 1);
-    let start = Instant::now();
     assert_eq!(retry_after(&rig.caller.delete(&scale_set).await), 5);
     let write = rig.caller.delete(&scale_set).await;
-    assert_eq!(retry_after(&rig.caller.get(write.header("azure-asyncoperation").unwrap()).await), 5);
-    assert_eq!(rig.caller.get(&scale_set).await.status, 200);
-    assert!(start.elapsed() < seconds(1));
+    let read = async {
+        sleep(2 * ONE_CALL).await;
+        timed(rig.caller.get(&scale_set)).await
+    };
+    let (poll, (read, took)) = tokio::join!(rig.caller.get(write.header("azure-asyncoperation").unwrap()), read);
+    assert!(poll.status == 200 && read.status == 200 && took <= ONE_CALL);
     assert_eq!(rig.throttled(), [2.0, 0.0]);
 }
 
@@ -135,13 +136,12 @@ async fn throttled_recheck_gets_429_never_the_old_list() {
 
 #[tokio::test(start_paused = true)]
 async fn throttled_cold_start_gets_429_with_retry_after_in_time() {
-    for wait in [0, 7, 20, 90] {
+    for wait in [0, 7, 20, 45, 60, 90] {
         let rig = Rig::new().await;
         rig.arm.inject(Matcher::any(), Fault::Throttle(wait), ALWAYS);
         let (reply, took) = timed(rig.caller.get(&url(&rig.scale_set("pool")))).await;
-        assert_eq!(retry_after(&reply), wait);
-        assert_eq!(reply.json()["error"]["code"], "OperationNotAllowed");
-        assert!(took <= seconds(20) + ONE_CALL && rig.arm.counters().calls <= 3);
+        assert!((wait.min(1)..=wait).contains(&retry_after(&reply)));
+        assert!(took <= seconds(45) + 2 * ONE_CALL && rig.arm.counters().calls <= 3);
     }
 }
 
@@ -167,4 +167,14 @@ async fn refreshes_spread_out_again_after_a_429_window() {
     let crowds: Vec<_> =
         times.iter().map(|at| times.iter().filter(|other| (*at..*at + ONE_CALL).contains(other)).count()).collect();
     assert!(crowds.iter().all(|crowd| *crowd <= 25), "{crowds:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn wait_of_a_minute_is_sat_out_until_a_short_rest_is_left() {
+    let rig = Rig::new().await;
+    let vms = list(&rig.scale_set("pool"));
+    rig.arm.inject(Matcher::any(), Fault::Throttle(60), 1);
+    let (reply, took) = timed(rig.caller.get(&vms)).await;
+    assert_eq!((retry_after(&reply), took.as_secs()), (16, 45));
+    assert_eq!((rig.caller.get(&vms).await.status.as_u16(), rig.arm.counters().calls), (200, 2));
 }

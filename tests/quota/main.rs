@@ -2,6 +2,9 @@
 
 mod fairness;
 mod gates;
+mod lists;
 mod pacing;
+mod queries;
+mod reach;
 mod retries;
 mod rig;

@@ -3,10 +3,13 @@
 use std::time::Duration;
 
 use arm_simulator::{Latency, Role, ScaleSet, Simulator};
-use armcache::{Config, Proxy};
+use armcache::{Config, Proxy, Transport};
+use bytes::Bytes;
 use futures_util::future::join_all;
 use harness::{Caller, Reply, metric, proxy_before};
-use tokio::time::Instant;
+use http::{Request, Response};
+use http_body_util::Full;
+use tokio::time::{Instant, sleep};
 
 pub(crate) const ALWAYS: usize = usize::MAX;
 /// The simulator's longest latency.
@@ -34,6 +37,7 @@ impl Rig {
         Simulator::new(arm_simulator::Config {
             seed,
             quota: true,
+            lump_phase: Some(seconds(60)),
             member_latency: latency,
             page_latency: latency,
             ..Default::default()
@@ -68,6 +72,12 @@ impl Rig {
         self.arm.reset_counters();
     }
 
+    /// Spends quota as a caller that goes round the proxy.
+    pub(crate) async fn spend(&self, url: &str, calls: usize) {
+        let request = || http::Request::get(url).header("authorization", format!("Bearer {}", self.token));
+        join_all((0..calls).map(|_| self.arm.handle(request().body(Bytes::new()).unwrap()))).await;
+    }
+
     pub(crate) fn metric(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
         metric(&self.proxy.render_metrics(), name, labels)
     }
@@ -76,6 +86,22 @@ impl Rig {
     pub(crate) fn throttled(&self) -> [f64; 2] {
         ["arm", "local"].map(|source| self.metric("throttled_total", &[("source", source)]))
     }
+}
+
+/// A caller of a proxy in front of an ARM that gives `answer` for each URL, half-way through [`ONE_CALL`].
+pub(crate) async fn scripted(answer: impl Fn(&str) -> Response<String> + Clone + Send + Sync + 'static) -> Caller {
+    let arm = tower::service_fn(move |request: Request<Full<Bytes>>| {
+        let answer = answer.clone();
+        async move {
+            sleep(ONE_CALL / 2).await;
+            let response = answer(&request.uri().to_string());
+            sleep(ONE_CALL / 2).await;
+            Ok::<_, std::io::Error>(response.map(Full::<Bytes>::from))
+        }
+    });
+    let config = Config::default();
+    let proxy = Proxy::with_transport(&config, Transport::new(arm, config.limits.read_timeout)).await.unwrap();
+    Caller::new(&proxy, &Simulator::default().token("controller", Role::Contributor))
 }
 
 pub(crate) fn url(id: &str) -> String {

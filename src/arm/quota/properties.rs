@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{
     gate::Reach,
-    levels::{self, Levels},
+    levels::Levels,
     refusal::{LONGEST_WAIT, Refusal, retry_after},
 };
 
@@ -22,9 +22,7 @@ fn headers(lines: impl IntoIterator<Item = (&'static str, impl AsRef<[u8]>)>) ->
 }
 
 fn reported(headers: &HeaderMap) -> Vec<(String, u32)> {
-    let mut all = Vec::new();
-    levels::read(headers, |policy, left| all.push((policy.to_owned(), left)));
-    all
+    Levels::of(headers).iter().map(|(policy, left)| (policy.to_owned(), left)).collect()
 }
 
 fn odd_headers() -> impl Strategy<Value = HeaderMap> {
@@ -51,16 +49,6 @@ proptest! {
     }
 
     #[test]
-    fn views_and_legacy_windows_set_no_level(policy: u32, resource: u32, other: u32) {
-        let mut levels = Levels::default();
-        levels.note("HighCostGetVMScaleSetSubscriptionMaximum", policy);
-        levels.note("HighCostGetVMScaleSetResource", resource);
-        levels.note("VMScaleSetVMViewsSubscriptionMaximum", other);
-        levels.note("LowCostGet3Min", other);
-        prop_assert_eq!(levels, Levels { policy: Some(policy), resource: Some(resource), ..Levels::default() });
-    }
-
-    #[test]
     fn every_spelling_of_a_wait_agrees(seconds in 1..3600u64, skew in 0..100_000u64) {
         let wait = Duration::from_secs(seconds);
         let date = |after| httpdate::fmt_http_date(NOW + Duration::from_secs(after));
@@ -73,6 +61,12 @@ proptest! {
         ] {
             prop_assert_eq!(retry_after(&headers(spelling), NOW), Some(wait));
         }
+        for spelling in [
+            ("x-ms-user-quota-resets-after", format!("00:{:02}:{:02}", seconds / 60, seconds % 60)),
+            ("x-ms-ratelimit-microsoft.costmanagement-qpu-retry-after", seconds.to_string()),
+        ] {
+            prop_assert_eq!(Refusal::parse(&headers([spelling]), b"", NOW).map(|refusal| refusal.wait), Some(wait));
+        }
         let body = json!({"error": {"message": format!("Please try again after '{seconds}' seconds.")}}).to_string();
         prop_assert_eq!(Refusal::parse(&HeaderMap::new(), body.as_bytes(), NOW).map(|refusal| refusal.wait), Some(wait));
     }
@@ -81,7 +75,7 @@ proptest! {
     fn any_429_closes_a_narrow_gate_for_a_bounded_time(headers in odd_headers(), body in vec(any::<u8>(), 0..64)) {
         let refusal = Refusal::parse(&headers, &body, NOW).unwrap();
         prop_assert!(!refusal.wait.is_zero() && refusal.wait <= LONGEST_WAIT);
-        prop_assert_eq!(refusal.reach, Reach::Type);
+        prop_assert_eq!(refusal.reach, Reach::Path);
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use http::HeaderMap;
 
-use super::{gate::Reach, policy::PER_RESOURCE};
+use super::{gate::Reach, levels::resets_after, policy::PER_RESOURCE};
 use crate::arm::error::ArmError;
 
 /// No quota window is longer.
@@ -29,11 +29,16 @@ impl Refusal {
         let policy = error.causes().skip(1).find(|detail| detail.has_code("TooManyRequests"));
         let reach = match policy.map(|detail| detail.target.as_deref().unwrap_or_default()) {
             Some(policy) if policy.ends_with(PER_RESOURCE) => Reach::Resource,
+            // Charged for each VM in an answer, so the list of scale sets is not under it.
+            Some(policy) if policy.starts_with("VMScaleSetVMViews") => Reach::Type,
             Some(_) => Reach::Policy,
             None if error.has_code("SubscriptionRequestsThrottled") => Reach::Principal,
-            None => Reach::Type,
+            None if error.has_code("ResourceCollectionRequestsThrottled") => Reach::Type,
+            None => Reach::Path,
         };
-        let wait = retry_after(headers, now).or_else(|| wait_in_message(error.message.as_deref()?));
+        let wait = (retry_after(headers, now).max(cost_management_wait(headers)))
+            .or_else(|| resets_after(headers))
+            .or_else(|| wait_in_message(error.message.as_deref()?));
         let wait = wait.map_or(WAIT_IF_UNSTATED, |wait| if wait.is_zero() { WAIT_IF_ZERO } else { wait });
         Some(Self { reach, wait: wait.min(LONGEST_WAIT) })
     }
@@ -50,6 +55,13 @@ pub(crate) fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Durati
         .or_else(|| number("x-ms-retry-after-ms", 1000.0))
         .or_else(|| number("retry-after", 1.0))
         .or_else(until_date)
+}
+
+/// Cost Management has a header for each of its limits.
+fn cost_management_wait(headers: &HeaderMap) -> Option<Duration> {
+    let is_wait = |name: &str| name.starts_with("x-ms-ratelimit-microsoft.co") && name.ends_with("-retry-after");
+    let waits = headers.iter().filter(|(name, _)| is_wait(name.as_str()));
+    waits.filter_map(|(_, value)| value.to_str().ok()?.trim().parse().ok()).max().map(Duration::from_secs)
 }
 
 /// Reads "Please try again after '17' seconds."

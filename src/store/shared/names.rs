@@ -41,10 +41,6 @@ pub(super) fn flag(flag: Flag) -> String {
     }
 }
 
-pub(super) fn bucket(bucket: Digest) -> String {
-    format!("{PREFIX}bucket:{bucket}")
-}
-
 fn digest<const N: usize>(parts: &[Digest; N]) -> Digest {
     Digest::of(&parts.map(|part| part.0.to_be_bytes()))
 }

@@ -1,4 +1,4 @@
-//! Leases, flags and quota buckets in the store.
+//! Leases and flags in the store.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use crate::{
     message::Sequence,
     store::{
         Key,
-        peers::{Balance, Draw, Flag, Lease, Peers, SharedBucket},
+        peers::{Flag, Lease, Peers},
     },
 };
 
@@ -29,20 +29,5 @@ impl Peers for SharedStore {
         let spans: Vec<u64> = self.connection.run(script::FLAGS.key(keys).arg(0)).await.unwrap_or_default();
         let raised = flags.iter().zip(spans).filter(|(_, span)| *span > 0);
         raised.map(|(flag, span)| (*flag, Duration::from_millis(span))).collect()
-    }
-
-    async fn draw(&self, bucket: SharedBucket, draw: Draw) -> Balance {
-        if !self.connection.is_up() {
-            return Balance::default();
-        }
-        let mut call = script::BUCKET.key(names::bucket(bucket.name));
-        call.arg(bucket.capacity).arg(bucket.per_second);
-        match draw {
-            Draw::Claim { is_list, least } => call.arg("claim").arg(u8::from(is_list)).arg(least),
-            Draw::Report { left, pages } => call.arg("report").arg(left).arg(pages),
-            Draw::Release(calls) => call.arg("release").arg(calls).arg(0),
-        };
-        let (level, pages, wait) = self.connection.run(&call).await.unwrap_or_default();
-        Balance { level, pages, wait: Duration::from_millis(wait) }
     }
 }

@@ -17,7 +17,6 @@ macro_rules! scripts {
 
 scripts! {
     BEGIN = "begin.lua",
-    BUCKET = "bucket.lua",
     BUMP = "bump.lua",
     FINISH = "finish.lua",
     FLAGS = "flags.lua",

@@ -44,7 +44,7 @@ async fn answers_come_in_the_order_of_the_parts_whichever_ends_first() {
         let mut reply = reply(200, &json!({"number": number}));
         reply.response.headers_mut().insert("etag", "1".parse().unwrap());
         match number {
-            1 => return Err(Failure::Throttled { policy: "reads".into(), retry_after: Duration::from_secs(7) }),
+            1 => return Err(Failure::Throttled { retry_after: Duration::from_secs(7) }),
             2 => reply.replace_body(body::whole("<html>")),
             3 => reply.replace_body(body::whole("")),
             _ => {}

@@ -24,7 +24,7 @@ use crate::{
     quota::Quota,
     store::{
         Key,
-        peers::{Balance, Draw, Flag, Lease, Peers, SharedBucket},
+        peers::{Flag, Lease, Peers},
     },
 };
 
@@ -87,10 +87,6 @@ impl Peers for Quicker {
 
     async fn raised(&self, _: &[Flag]) -> Vec<(Flag, Duration)> {
         Vec::new()
-    }
-
-    async fn draw(&self, _: SharedBucket, _: Draw) -> Balance {
-        Balance::default()
     }
 }
 
