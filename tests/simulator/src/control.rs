@@ -32,6 +32,13 @@ struct FaultOrder {
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Length {
+    #[serde(deserialize_with = "duration")]
+    duration: Duration,
+}
+
+#[derive(Deserialize)]
 #[serde(tag = "action", rename_all = "snake_case", deny_unknown_fields)]
 enum Change {
     Put { id: String, body: Map<String, Value> },
@@ -44,6 +51,7 @@ enum Change {
     BeginInstance { id: String, instance_id: u64 },
     FinishInstance { id: String },
     PlanOutcome { outcome: Outcome },
+    SetOperationDuration(Length),
     Revoke { token: String },
 }
 
@@ -108,6 +116,9 @@ impl Simulator {
             Change::FinishInstance { id } => return self.finish_instance(&id),
             Change::Put { id, body } => self.put(&id, body.into()),
             Change::PlanOutcome { outcome } => self.plan_outcome(outcome),
+            Change::SetOperationDuration(Length { duration }) => self.configure(|config| {
+                (config.operation_duration, config.operation_spread) = (duration, Duration::ZERO);
+            }),
             Change::Revoke { token } => self.revoke(&token),
         }
         true
