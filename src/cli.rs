@@ -18,7 +18,7 @@ use tokio::runtime;
 use tower::BoxError;
 
 use self::settings::Settings;
-use crate::Server;
+use crate::{Config, Server, arm::client_rules::CLIENT_RULES};
 
 /// For large bodies and DNS. Each holds about a megabyte.
 const BLOCKING_THREADS: usize = 8;
@@ -86,5 +86,24 @@ fn check_config(settings: &Settings) -> Result<(), BoxError> {
     }
     config.upstream = Some(config.upstream_origin());
     config.state_dir = config.state_folder().ok();
-    Ok(io::stdout().write_all(toml::to_string(&config)?.as_bytes())?)
+    Ok(io::stdout().write_all((toml::to_string(&config)? + &client_rules(&config)).as_bytes())?)
+}
+
+/// The built-in rules as comments, so that the output is still a config file.
+fn client_rules(config: &Config) -> String {
+    let mut text =
+        "\n# What each client may be given. `client_rules = false` in [[rules]] turns a rule off.\n".to_owned();
+    for (rule, &client) in CLIENT_RULES.iter().flat_map(|rule| std::iter::repeat(rule).zip(rule.clients)) {
+        let offs = config
+            .rules
+            .iter()
+            .filter(|own| own.client_rules == Some(false) && own.client.is_none_or(|own| own == client));
+        let state = match offs.map(|own| own.principal.is_none()).max() {
+            Some(true) => " (off)",
+            Some(false) => " (off for some principals)",
+            None => "",
+        };
+        text += &format!("# {}{state}: {rule}\n", <&str>::from(client));
+    }
+    text
 }

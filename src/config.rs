@@ -82,7 +82,7 @@ pub struct Config {
     pub inventory: InventoryConfig,
     /// What is logged.
     pub log: LogConfig,
-    /// Shorter TTLs for some callers.
+    /// Other TTLs for some callers.
     pub rules: Vec<Rule>,
 }
 
@@ -195,6 +195,11 @@ impl CacheConfig {
 
     pub(crate) fn entry_bytes(&self) -> usize {
         usize::try_from(self.max_entry_size.as_u64().min(self.fill_bytes())).unwrap_or(usize::MAX)
+    }
+
+    /// For what the check before a write remembers.
+    pub(crate) fn record_bytes(&self) -> u64 {
+        (self.max_size.as_u64() / 8).max(1 << 20)
     }
 
     pub(crate) fn route_bytes(&self) -> u64 {

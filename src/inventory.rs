@@ -123,7 +123,7 @@ impl Api {
         if !call.route.path.is_clean() {
             return Err(unclean());
         }
-        let path = resource_group::encode_path(&call.route.path);
+        let path = call.route.path.encoded();
         Request::builder()
             .method(call.method.clone())
             .uri(format!("{path}?{}", call.target.query().unwrap_or_default()))

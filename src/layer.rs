@@ -2,12 +2,14 @@
 
 pub(crate) mod admit;
 pub(crate) mod batch;
+pub(crate) mod check;
 pub(crate) mod classify;
+pub(crate) mod client_rules;
 pub(crate) mod coalesce;
 pub(crate) mod collect;
+pub(crate) mod deletions;
 pub(crate) mod deliver;
 pub(crate) mod fill;
-pub(crate) mod guard;
 pub(crate) mod identify;
 pub(crate) mod invalidate;
 pub(crate) mod lease;
@@ -20,6 +22,7 @@ pub(crate) mod pace;
 pub(crate) mod paginate;
 pub(crate) mod prefetch;
 pub(crate) mod prove;
+pub(crate) mod record;
 pub(crate) mod retry;
 pub(crate) mod shadow;
 #[cfg(test)]

@@ -24,7 +24,7 @@ pub(crate) use self::{
     failure::Failure,
     fetch::{Fetch, Sequence, Start, Version},
     outcome::{MissCause, Outcome},
-    reply::{Reply, Served},
+    reply::Reply,
     token::Token,
 };
 

@@ -26,12 +26,14 @@ use crate::{
     layer::{
         admit::admit,
         batch::Batch,
+        check::CheckWrites,
         classify::Classify,
+        client_rules::ClientRules,
         coalesce::Coalesce,
         collect::Collect,
+        deletions::Deletions,
         deliver::Deliver,
         fill::Fill,
-        guard::Guard,
         identify::{Identify, Tokens},
         invalidate::Invalidate,
         lease::Leasing,
@@ -43,6 +45,7 @@ use crate::{
         paginate::Paginate,
         prefetch::Prefetch,
         prove::Prove,
+        record::RecordReads,
         retry::RetryReads,
         shadow::Shadow,
         trust::Trust,
@@ -141,7 +144,11 @@ impl Proxy {
             // Moves a write's stamps before its response can reach the caller.
             .layer(Invalidate::layer(entries.clone(), metrics.clone(), writes.clone()))
             // Above `lookup`, to see which reads the cache answered.
-            .option_layer(is_live.then(|| Guard::layer(records, tombstones.clone(), config.limits.write_timeout)))
+            .option_layer(is_live.then(|| RecordReads::layer(records.clone(), &metrics)))
+            .option_layer(is_live.then(|| Deletions::layer(tombstones.clone())))
+            // Below `record`, since no caller is given what a check reads. Below `invalidate`, which its 412 must reach.
+            .option_layer(is_live.then(|| CheckWrites::layer(config, records, &metrics)))
+            .option_layer(is_live.then(|| ClientRules::layer(lifetimes.clone(), &metrics)))
             .option_layer(config.shadow.then(|| Shadow::layer(admit(waiters.clone(), send.clone()), &metrics)))
             .layer(Lookup::layer(entries.clone(), tombstones, lifetimes, fetch))
             .service(admit(waiters, send));

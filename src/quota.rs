@@ -147,7 +147,7 @@ impl Quota {
         let (status, levels) = (reply.status(), &reply.levels);
         self.meters.throttled_by_arm.inc_by(refusal.is_some().into());
         let Some(token) = token else { return };
-        self.meters.note_levels(route, token.principal.0, levels);
+        self.meters.note_levels(route, token.identity, levels);
         let Some(mut clearance) = clearance else { return };
         if status == StatusCode::UNAUTHORIZED {
             self.tokens.note_rejection(token);
@@ -176,7 +176,7 @@ impl Quota {
         }
         if let Some(Refusal { reach, wait }) = refusal {
             tracing::debug!(resource = route.path.as_str(), ?reach, ?wait, "a gate closes");
-            let caller = if is_genuine { token.principal.0 } else { token.id };
+            let caller = if is_genuine { token.identity } else { token.id };
             for name in self.gates_of(route, target).closed_by(reach, caller) {
                 self.gates.close(name, wait).await;
             }
@@ -190,6 +190,6 @@ impl Quota {
 
 /// The gates that a read has to pass. A token that may be bad is held only by its own, so that it gets its 401.
 fn names(gates: &RouteGates, token: &Token, is_genuine: bool) -> Vec<Digest> {
-    let (caller, shared) = if is_genuine { (token.principal.0, &Reach::PROVIDERS[..]) } else { (token.id, &[][..]) };
+    let (caller, shared) = if is_genuine { (token.identity, &Reach::PROVIDERS[..]) } else { (token.id, &[][..]) };
     Reach::CALLERS.iter().chain(shared).map(|reach| gates.name(*reach, caller)).collect()
 }

@@ -7,14 +7,14 @@
 mod conformance;
 pub(crate) mod local;
 pub(crate) mod peers;
+pub(crate) mod records;
 mod shared;
 
-use std::{sync::Arc, time::Duration};
+use std::{hash::Hash, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use http::HeaderValue;
 
-use self::{local::LocalStore, peers::Peers, shared::SharedStore};
+use self::{local::LocalStore, peers::Peers, records::Records, shared::SharedStore};
 use crate::{
     Config, StartError,
     arm::{
@@ -29,9 +29,6 @@ use crate::{
 
 /// An answer fetched this soon after a write may not show all of it yet.
 pub(crate) const SETTLING: Duration = Duration::from_secs(30);
-
-/// How long after a cached read, or a guarded PUT that failed, a PUT is guarded.
-pub(crate) const GUARD_WINDOW: Duration = Duration::from_secs(60);
 
 /// The parts of one store. Each user takes only the part that it needs.
 pub(crate) struct Store {
@@ -84,20 +81,6 @@ pub(crate) trait Entries: Send + Sync {
 
     /// Frees what is too old to be of use.
     fn sweep(&self);
-}
-
-/// What the cache gave each principal, for the write guard.
-#[async_trait]
-pub(crate) trait Records: Send + Sync {
-    /// Records the etag that the cache gave for the resource of `route`, or forgets it.
-    async fn note_etag(&self, principal: Principal, route: &Route, served: Option<(&HeaderValue, Version)>);
-
-    /// Records an etag that has guarded a PUT. It lasts for `life`, however the route's stamps move.
-    /// A hit on the same etag leaves it held, since one can come between the PUT's failure and its bump.
-    async fn hold_etag(&self, principal: Principal, route: &Route, etag: &HeaderValue, life: Duration);
-
-    /// The etag last recorded, if it is held, or is within [`GUARD_WINDOW`] and the route's stamps have not moved.
-    async fn noted_etag(&self, principal: Principal, route: &Route) -> Option<HeaderValue>;
 }
 
 /// One principal's view of one URL or resource.

@@ -1,4 +1,4 @@
-//! Replays recorded ARM traffic through the proxy, with a long TTL and each read made twice.
+//! Replays recorded ARM traffic through the proxy, with a long TTL, each read made twice, and a hit before each write.
 //!
 //! `ARMCACHE_RECORDINGS` names a folder of `.jsonl` files with one exchange a line. The clock stands still,
 //! so nothing expires: only invalidation keeps an answer right.
@@ -75,6 +75,9 @@ struct Counts {
     changed_by_itself: Vec<String>,
     /// Match nothing that ARM had said.
     invented: Vec<String>,
+    writes_after_hits: usize,
+    /// Got a 412 that ARM did not give.
+    refused: Vec<String>,
     links: usize,
     links_round: Vec<String>,
     /// Repeated reads of cached types that were saved, and all of them, by whether ARM said 200.
@@ -114,6 +117,21 @@ fn holds(whole: &Value, part: &Value) -> bool {
         }
 }
 
+/// The resource with this id at any depth, but not a mere reference to it.
+fn resource_in<'a>(body: &'a Value, id: &str) -> Option<&'a Value> {
+    match body {
+        Value::Array(items) => items.iter().find_map(|item| resource_in(item, id)),
+        Value::Object(fields) => {
+            let is_own = body["id"].as_str().is_some_and(|own| own.eq_ignore_ascii_case(id));
+            if is_own && fields.contains_key("properties") {
+                return Some(body);
+            }
+            fields.values().find_map(|field| resource_in(field, id))
+        }
+        _ => None,
+    }
+}
+
 impl Tape {
     fn load(file: &Path) -> Self {
         let text = fs::read_to_string(file).unwrap();
@@ -135,6 +153,10 @@ impl Tape {
         let (url, current) = (request.uri().to_string(), &self.exchanges[playing.position]);
         let is_current = request.method() == &*current.method && plain(&url).0 == plain(&current.url).0;
         let later_page = self.find(playing.position, &url).filter(|_| url.to_lowercase().contains("skiptoken"));
+        if request.method() == "GET" && current.method != "GET" {
+            let (status, body) = self.state_before(playing.position, &url);
+            return Response::builder().status(status).body(body.to_string().into()).unwrap();
+        }
         // The proxy may ask for a list that nobody recorded.
         let Some(at) = later_page.or(is_current.then_some(playing.position)) else {
             return Response::builder().status(501).body(Full::default()).unwrap();
@@ -143,6 +165,20 @@ impl Tape {
         let exchange = &self.exchanges[at];
         let head = exchange.headers.iter().fold(Response::builder(), |head, (name, value)| head.header(name, value));
         head.status(exchange.status).body(exchange.body.clone().into()).unwrap()
+    }
+
+    /// How the resource at `url` last stood before the write at `position`.
+    fn state_before(&self, position: usize, url: &str) -> (u16, Value) {
+        let (id, _) = plain(url);
+        let gone = (404, serde_json::json!({"error": {"code": "ResourceNotFound"}}));
+        let state = |exchange: &Exchange| {
+            let is_gone = exchange.status == 404 || exchange.method == "DELETE" && exchange.status < 300;
+            if is_gone && plain(&exchange.url).0 == id {
+                return Some(gone.clone());
+            }
+            Some((200, resource_in(&parse(exchange.body.as_bytes()), &id)?.clone()))
+        };
+        self.exchanges[..position].iter().rev().find_map(state).unwrap_or(gone)
     }
 
     /// A recorded body, with the members of the pages that follow it.
@@ -212,6 +248,11 @@ async fn replay(file: &Path, counts: &mut Counts) {
         let is_read = exchange.method == "GET";
         let poll: Option<String> = polls.get(&plain(&exchange.url)).filter(|_| is_read).cloned();
         let url = poll.as_deref().unwrap_or(&exchange.url);
+        if ["PUT", "PATCH", "DELETE"].contains(&&*exchange.method) && is_of_cached_type(url) {
+            let reader = Caller::new(&proxy, "recorder");
+            reader.get(url).await;
+            counts.writes_after_hits += usize::from(reader.get(url).await.is_hit());
+        }
         for is_repeat in [false, true].into_iter().take(if is_read { 2 } else { 1 }) {
             let calls = tape.playing.lock().calls;
             let body = exchange.request_body.clone().unwrap_or_default();
@@ -221,7 +262,9 @@ async fn replay(file: &Path, counts: &mut Counts) {
                 *saved += usize::from(tape.playing.lock().calls == calls);
                 *all += 1;
             }
-            if !tape.said(at, &answer) {
+            if answer.cache_status() == "detail=refused-write" {
+                counts.refused.push(format!("{place}: {}", answer.json()["error"]["message"]));
+            } else if !tape.said(at, &answer) {
                 let place = format!("{place}{} ({})", if is_repeat { " again" } else { "" }, answer.cache_status());
                 match tape.source_of(&answer) {
                     None => counts.invented.push(place),
@@ -270,6 +313,14 @@ async fn recorded_traffic_gets_no_stale_answer_and_no_link_round_the_proxy() {
     println!("  of those that ARM answered with 200: {saved_200s} of {all_200s}");
     println!("changed with no write between: {} {:#?}", counts.changed_by_itself.len(), counts.changed_by_itself);
     println!("never said by ARM: {} {:#?}", counts.invented.len(), counts.invented);
+    println!(
+        "writes after a hit: {}, refused: {} {:#?}",
+        counts.writes_after_hits,
+        counts.refused.len(),
+        counts.refused
+    );
+    assert!(counts.writes_after_hits > 0);
+    assert_eq!(counts.refused, [""; 0]);
     assert_eq!(counts.stale, [""; 0]);
     assert_eq!(counts.links_round, [""; 0]);
     assert_eq!(counts.invented, [""; 0]);

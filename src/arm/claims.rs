@@ -2,6 +2,7 @@
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::digest::Digest;
 
@@ -20,6 +21,9 @@ pub(crate) struct Claims {
     pub(crate) oid: Option<String>,
     appid: Option<String>,
     azp: Option<String>,
+    groups: Option<Value>,
+    wids: Option<Value>,
+    roles: Option<Value>,
     /// Seconds since the Unix epoch.
     pub(crate) exp: Option<f64>,
     /// The resource id of a managed identity.
@@ -41,10 +45,20 @@ impl Claims {
         self.appid.as_deref().or(self.azp.as_deref())
     }
 
-    /// `None` unless tenant, object and application are all named.
-    pub(crate) fn principal(&self) -> Option<Principal> {
+    /// Whom ARM counts quota against. `None` unless tenant, object and application are all named.
+    pub(crate) fn identity(&self) -> Option<Digest> {
         let names = [self.tid.as_deref()?, self.oid.as_deref()?, self.application()?];
-        names.iter().all(|name| !name.is_empty()).then(|| Principal(Digest::of(&names)))
+        names.iter().all(|name| !name.is_empty()).then(|| Digest::of(&names))
+    }
+
+    /// The identity with its groups and roles, in which two of its tokens can differ.
+    pub(crate) fn principal(&self) -> Option<Principal> {
+        let rights = [&self.groups, &self.wids, &self.roles].map(|claim| {
+            let mut claim = claim.clone().unwrap_or_default();
+            claim.as_array_mut().into_iter().for_each(|names| names.sort_by_cached_key(Value::to_string));
+            claim.to_string()
+        });
+        Some(Principal(Digest::of(&[self.identity()?.to_string(), rights.join(",")])))
     }
 }
 

@@ -23,8 +23,9 @@ pub(crate) struct Document {
     pub(crate) seen: Vec<SeenResource>,
     /// Whether each member of a list has an id of its own. If not, a resource that seems absent may be there.
     pub(crate) has_distinct_members: bool,
+    /// How many members a list has.
+    pub(crate) length: usize,
     pub(crate) is_transitional: bool,
-    pub(crate) etag: Option<HeaderValue>,
 }
 
 #[derive(Debug)]
@@ -111,7 +112,6 @@ impl Document {
                 reader.read_list(&members);
             }
         } else if let Some(resource) = Resource::parse(text) {
-            reader.document.etag = resource.etag();
             reader.read_contents(text, &resource, resource.id.as_deref().map(Digest::of_id));
         } else {
             serde_json::from_str::<IgnoredAny>(text).ok()?;
@@ -142,6 +142,7 @@ struct Item<'a> {
 impl Reader<'_> {
     fn read_list(&mut self, members: &[&RawValue]) {
         let items = distinct(members.iter().copied());
+        self.document.length = members.len();
         self.document.has_distinct_members = items.len() == members.len();
         for item in &items {
             self.index(item);

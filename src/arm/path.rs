@@ -1,6 +1,6 @@
 //! A request path, normalised and taken apart.
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::types::{METADATA, PROVIDERS, RESOURCE_GROUP, TypeId};
 
@@ -40,6 +40,11 @@ impl ArmPath {
 
     pub(crate) fn as_str(&self) -> &str {
         &self.text
+    }
+
+    /// The path as a request carries it.
+    pub(crate) fn encoded(&self) -> String {
+        self.segments().map(|segment| format!("/{}", encode(segment))).collect()
     }
 
     /// False if ARM might read the path as naming something other than we do.
@@ -133,6 +138,12 @@ impl Provided<'_> {
         }
         TypeId::named(&name)
     }
+}
+
+/// Text as one segment of a path, or one value in a query.
+pub(crate) fn encode(text: &str) -> impl std::fmt::Display {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+    utf8_percent_encode(text, ESCAPED)
 }
 
 /// Servers differ on dot segments, encoded separators, double encoding and trailing blanks.

@@ -48,7 +48,7 @@ pub(crate) struct ResourceType {
     pub(crate) same_body_in_subscription_list: bool,
     /// One object with no name of its own, where a list would stand.
     pub(crate) is_view: bool,
-    /// Nobody can write it.
+    /// Nobody can write it, or what it lists.
     pub(crate) is_read_only: bool,
     /// The JSON pointer of the array that holds it in its parent's body.
     pub(crate) embedded_at: Option<&'static str>,

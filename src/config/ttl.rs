@@ -82,7 +82,7 @@ impl From<TypeName> for &str {
     }
 }
 
-/// One `[[rules]]` table: a cap on the age of what some callers get. The shortest that matches holds.
+/// One `[[rules]]` table: how old the answers of some callers may be. Of the rules that match, the strictest holds.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Rule {
@@ -90,7 +90,12 @@ pub struct Rule {
     pub client: Option<ClientFamily>,
     /// Matches a token's object id or application id.
     pub principal: Option<String>,
-    /// The cap; 0 means that these callers only share fetches.
-    #[serde(with = "humantime_serde")]
-    pub max_ttl: Duration,
+    /// Shortens every TTL to this; 0 means that these callers only share fetches.
+    #[serde(default, with = "humantime_serde")]
+    pub max_ttl: Option<Duration>,
+    /// Lengthens every TTL to this, for callers that only read.
+    #[serde(default, with = "humantime_serde")]
+    pub min_ttl: Option<Duration>,
+    /// False turns off the built-in rules for what these callers may be given.
+    pub client_rules: Option<bool>,
 }

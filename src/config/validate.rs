@@ -63,6 +63,16 @@ impl Config {
                 "rules",
                 "each rule needs a client or a principal",
             )?;
+            require(
+                rule.max_ttl.is_some() || rule.min_ttl.is_some() || rule.client_rules.is_some(),
+                "rules",
+                "each rule needs max_ttl, min_ttl or client_rules",
+            )?;
+            require(
+                rule.min_ttl.zip(rule.max_ttl).is_none_or(|(min, max)| min <= max),
+                "rules",
+                "min_ttl is above max_ttl",
+            )?;
         }
         self.tunnel_origins()?;
         self.limits.validate()

@@ -69,7 +69,7 @@ impl Reader {
         }
         let reply = self.send(self.get(&target.0)?).await?;
         let is_fresh = matches!(reply.outcome, Outcome::Miss | Outcome::Bypass);
-        let stored = reply.served.as_ref().map(|served| served.entry.generation).zip(self.key(target));
+        let stored = reply.served.as_ref().map(|served| served.generation).zip(self.key(target));
         let build = self.build::<I>(target, reply);
         let any = match stored {
             Some((generation, key)) => self.inventory.indexes.get_or_build(key, generation, build).await?,

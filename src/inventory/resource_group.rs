@@ -1,10 +1,6 @@
 //! Resource groups, the ids in them, and the URLs of their lists.
 
-use std::fmt::Display;
-
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-
-use crate::arm::path::ArmPath;
+use crate::arm::path::{ArmPath, encode};
 
 // The controller manager's versions and queries, so that one identity's lists are fetched once for both.
 const COMPUTE_VERSION: &str = "api-version=2025-04-01";
@@ -12,8 +8,6 @@ const NETWORK_VERSION: &str = "api-version=2025-05-01";
 const SCALE_SET_NETWORK_VERSION: &str = "api-version=2018-10-01";
 const SKU_VERSION: &str = "api-version=2021-07-01";
 const WITH_POWER: &str = "%24expand=instanceView";
-
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 /// Names are in lower case.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -85,20 +79,12 @@ impl Target {
             ["virtualmachinescalesets", scale_set, ..] => (group.scale_set(scale_set), SCALE_SET_NETWORK_VERSION),
             _ => (group.provider("Network"), NETWORK_VERSION),
         };
-        Some((Self(format!("{parent}/{kind}?{version}")), Self(format!("{}?{version}", encode_path(&id)))))
+        Some((Self(format!("{parent}/{kind}?{version}")), Self(format!("{}?{version}", id.encoded()))))
     }
 
     pub(super) fn path(&self) -> ArmPath {
         ArmPath::parse(self.0.split('?').next().unwrap_or_default())
     }
-}
-
-fn encode(text: &str) -> impl Display {
-    utf8_percent_encode(text, ESCAPED)
-}
-
-pub(super) fn encode_path(path: &ArmPath) -> String {
-    path.segments().map(|segment| format!("/{}", encode(segment))).collect()
 }
 
 /// Whether a name stays one segment when it is put into a path.

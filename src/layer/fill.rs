@@ -7,6 +7,7 @@ use http::{StatusCode, header};
 use parking_lot::Mutex;
 use prometheus::Histogram;
 use tower::{Layer, Service, layer::layer_fn};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
     lifetimes::{Lifetimes, UNSETTLED},
@@ -82,7 +83,7 @@ impl Filler {
         let mut headers = std::mem::take(reply.response.headers_mut());
         headers.remove(header::CONTENT_LENGTH);
         // As of the request, however long its answer took.
-        let is_proven = token.is_none_or(|token| token.is_trusted(start.sent));
+        let is_proven = token.as_ref().is_none_or(|token| token.is_trusted(start.sent));
         let is_json = status == StatusCode::OK && !headers.contains_key(header::CONTENT_ENCODING);
         let prepared = if is_json { self.prepare(route.clone(), body.clone()).await } else { None };
         let (is_whole, is_gone) = (prepared.is_some(), is_proven && says_gone(status, &body));
@@ -98,15 +99,12 @@ impl Filler {
         let life = if is_settled { ttl } else { ttl.min(UNSETTLED) };
         let life = if is_gone { life.min(self.lifetimes.absence) } else { life };
         let outlives_errors = is_whole && is_settled && self.lifetimes.outlives_errors(&route);
-        let replayed = Entry::replayed_headers(&headers);
-        if let Some((_, etag)) = replayed.iter().find(|(name, _)| name == header::ETAG) {
-            document.etag = Some(etag.clone());
-        }
         let table = &self.tombstones.table;
         let entry = Entry {
             url: read.url.clone(),
             status,
-            headers: replayed,
+            headers: Entry::replayed_headers(&headers),
+            content: xxh3_64(&body),
             body,
             gzip,
             document,
@@ -115,6 +113,7 @@ impl Filler {
             start,
             life,
             life_on_error: if outlives_errors { life.saturating_add(self.lifetimes.max_stale) } else { Duration::ZERO },
+            token: token.map(|token| token.id),
             generation: Entry::next_generation(),
             tombstones: if is_gone { table.shared_tombstones(principal, &route.tracked) } else { Vec::new() },
             unlearned: Mutex::default(),

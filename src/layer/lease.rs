@@ -31,8 +31,7 @@ impl<S: Inner<Miss, Fetched>> Service<Miss> for Leasing<S> {
     forward_to_inner!(Fetched);
 
     fn call(&mut self, miss: Miss) -> Answer<Fetched> {
-        // An unproven token needs ARM's own word, so only a list can be cheaper to wait for than to fetch.
-        let is_worth_it = !miss.call.max_age.is_zero() && (miss.is_proven || miss.call.route.is_list);
+        let is_worth_it = !miss.call.max_age.is_zero();
         let Some((peers, fetch)) = self.peers.clone().zip(miss.call.fetch.clone()).filter(|_| is_worth_it) else {
             return Box::pin(self.inner.call(miss));
         };

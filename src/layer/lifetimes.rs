@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::{
     Config,
     arm::{
+        client_rules::{ClientRule, Freshness},
         route::Route,
         types::{Class, TypeId},
     },
@@ -48,12 +49,17 @@ impl Lifetimes {
         }
     }
 
-    pub(super) fn ttl(&self, route: &Route) -> Duration {
-        route.kind.map_or(Duration::ZERO, |kind| route.extra_ttl.unwrap_or(self.by_type[kind.index()].ttl))
+    /// The type's TTL, or the shortest among the rules that give this caller a longer one.
+    pub(super) fn ttl(&self, call: &Call) -> Duration {
+        let own = call
+            .route
+            .kind
+            .map_or(Duration::ZERO, |kind| call.route.extra_ttl.unwrap_or(self.by_type[kind.index()].ttl));
+        own.max(self.rules_for(call).filter_map(|rule| rule.min_ttl).min().unwrap_or_default())
     }
 
-    pub(super) fn jittered_ttl(&self, route: &Route) -> Duration {
-        let ttl = self.ttl(route);
+    pub(super) fn jittered_ttl(&self, call: &Call) -> Duration {
+        let ttl = self.ttl(call);
         ttl - ttl.mul_f64(JITTER * fastrand::f64())
     }
 
@@ -61,12 +67,21 @@ impl Lifetimes {
         route.kind.is_some_and(|kind| self.by_type[kind.index()].outlives_errors)
     }
 
-    /// The shortest TTL among the rules that match a caller.
+    /// The shortest cap among the rules that match a caller.
     pub(super) fn cap_for(&self, call: &Call) -> Duration {
+        self.rules_for(call).filter_map(|rule| rule.max_ttl).min().unwrap_or(Duration::MAX)
+    }
+
+    /// The built-in rule for a read, unless the config turns that off for its caller.
+    pub(super) fn client_rule(&self, call: &Call) -> Option<Freshness> {
+        let rule = ClientRule::of(call.client, &call.route)?;
+        self.rules_for(call).all(|rule| rule.client_rules != Some(false)).then_some(rule.freshness)
+    }
+
+    fn rules_for(&self, call: &Call) -> impl Iterator<Item = &Rule> {
         let is_named = |name: &str| call.token.as_ref().is_some_and(|token| token.is_named(name));
-        let matches = |rule: &&Rule| {
+        self.rules.iter().filter(move |rule| {
             rule.client.is_none_or(|client| client == call.client) && rule.principal.as_deref().is_none_or(is_named)
-        };
-        self.rules.iter().filter(matches).map(|rule| rule.max_ttl).min().unwrap_or(Duration::MAX)
+        })
     }
 }

@@ -49,6 +49,8 @@ struct Reader {
     principal: Principal,
     /// The caller's own cap on age, which holds for a stale answer too.
     cap: Duration,
+    /// ARM must have accepted the token within this time too, so that revocation shows as soon as any other change.
+    ttl: Duration,
 }
 
 impl<F: Clone, S> Lookup<F, S> {
@@ -81,13 +83,14 @@ impl<F: Inner<Miss, Fetched>, S: Inner> Service<Call> for Lookup<F, S> {
         let principal = if call.route.is_metadata() { Some(Principal::ANONYMOUS) } else { call.claimed_principal() };
         let Some((directives, principal)) = directives.zip(principal) else { return self.0.clone().pass_through(call) };
         let cap = call.max_age.min(directives.max_age).min(self.0.lifetimes.cap_for(&call));
-        call.max_age = cap.min(self.0.lifetimes.ttl(&call.route));
+        let ttl = self.0.lifetimes.ttl(&call);
+        call.max_age = cap.min(ttl);
         if principal == Principal::ANONYMOUS {
             // Fetched with no token, so that the answer is anyone's.
             call.headers.remove(header::AUTHORIZATION);
             call.token = None;
         }
-        Box::pin(self.0.clone().read(Reader { call, directives, principal, cap }))
+        Box::pin(self.0.clone().read(Reader { call, directives, principal, cap, ttl }))
     }
 }
 
@@ -98,29 +101,33 @@ impl<F: Inner<Miss, Fetched>, S: Inner> Cache<F, S> {
             let stored = self.entries.lookup(reader.principal, &reader.call.route).await;
             for entry in stored.sources.iter().filter_map(|source| source.entry.as_ref()) {
                 self.tombstones.note_entry(reader.principal, entry).await;
+                reader.note_acceptance(entry);
             }
-            let (is_proven, version) = (reader.is_proven(), stored.sources[0].version);
-            if is_proven && let Some((entry, outcome)) = self.find(&reader, &stored) {
-                return Ok(respond::stored(reader, entry, outcome, version));
+            let is_proven = reader.is_proven();
+            // No 404 proves a token, and none shows what a role guards.
+            if let Some((entry, outcome)) = self.find(&reader, &stored)
+                && (is_proven || outcome == Outcome::Tombstone && reader.is_trusted())
+            {
+                return Ok(respond::stored(reader, entry, outcome));
             }
-            miss_cause =
-                miss_cause.or_else(|| Some(cause::of(&reader, &stored, self.lifetimes.ttl(&reader.call.route))));
+            miss_cause = miss_cause.or_else(|| Some(cause::of(&reader, &stored, reader.ttl)));
+            let was_trusted = reader.is_trusted();
             let fetched = self.miss(&reader, stored, is_proven, may_use_list).await;
             if is_failing(&fetched)
                 && let Some(entry) = self.stale(&reader).await
             {
-                return Ok(respond::stored(reader, &entry, Outcome::Stale, version));
+                return Ok(respond::stored(reader, &entry, Outcome::Stale));
             }
             match fetched? {
                 Fetched::Answer(answer) => {
-                    return Ok(Reply { miss_cause, ..respond::fetched(reader, &answer, version) });
+                    return Ok(Reply { miss_cause, ..respond::fetched(reader, &answer) });
                 }
                 Fetched::Stream(reply) => {
                     let reply = reply.lock().take();
                     return reply.ok_or_else(|| Failure::Upstream("the answer was lost".into()));
                 }
                 Fetched::Unshared => break,
-                Fetched::LookAgain => may_use_list &= !is_proven,
+                Fetched::LookAgain => may_use_list &= !was_trusted,
             }
         }
         self.pass_through(reader.call).await
@@ -144,14 +151,15 @@ impl<F: Inner<Miss, Fetched>, S: Inner> Cache<F, S> {
         let (mut call, principal) = (reader.call.clone(), reader.principal);
         call.fetch = Some(Arc::new(Fetch::new(principal)));
         call.is_urgent |= stored.follows_write;
-        let ttl = self.lifetimes.jittered_ttl(&call.route);
+        let ttl = self.lifetimes.jittered_ttl(&call);
         let miss = Miss { call, principal, is_proven, stored, ttl, demand: Demand::WHOLE, may_use_list };
         Box::pin(self.fetch.clone().oneshot(miss))
     }
 
     /// An expired entry, for the types that prefer it to an error. Never one that a write touched.
     async fn stale(&self, reader: &Reader) -> Option<Arc<Entry>> {
-        if !reader.is_proven() || !self.lifetimes.outlives_errors(&reader.call.route) {
+        // An ARM that fails can prove no token.
+        if !reader.is_trusted() || !self.lifetimes.outlives_errors(&reader.call.route) {
             return None;
         }
         let stored = self.entries.lookup(reader.principal, &reader.call.route).await;
@@ -174,9 +182,24 @@ impl<F: Inner<Miss, Fetched>, S: Inner> Cache<F, S> {
 }
 
 impl Reader {
-    /// Whether ARM has vouched for the token. If not, the reader gets nothing that is stored.
-    fn is_proven(&self) -> bool {
+    /// Another replica's entry shows that ARM accepted the token that fetched it.
+    fn note_acceptance(&self, entry: &Entry) {
+        if let Some(token) = self.call.token.as_ref().filter(|token| entry.token == Some(token.id))
+            && entry.status == StatusCode::OK
+            && !self.is_proven()
+        {
+            token.accepted(entry.start.sent);
+        }
+    }
+
+    /// Whether the token is no forgery. If it may be, the reader gets nothing that is stored.
+    fn is_trusted(&self) -> bool {
         self.call.token.as_ref().is_none_or(|token| token.is_trusted(self.call.arrived))
+    }
+
+    /// Whether ARM has accepted the token within the TTL of what it reads.
+    fn is_proven(&self) -> bool {
+        self.call.token.as_ref().is_none_or(|token| token.was_accepted_within(self.ttl, self.call.arrived))
     }
 }
 

@@ -82,7 +82,12 @@ impl Prefetcher {
         // A fresh list has had its say, and a second would say the same.
         let is_fresh =
             state.entry.as_ref().is_some_and(|list| list.start.version == state.version && list.is_fresh_for(call));
-        if !member.is_proven || !member.may_use_list || call.max_age.is_zero() || is_fresh || self.is_gone(member) {
+        if !call.has_trusted_token()
+            || !member.may_use_list
+            || call.max_age.is_zero()
+            || is_fresh
+            || self.is_gone(member)
+        {
             return None;
         }
         let mut list = self.read_of(&read.list_target(call.target.as_str())?, member)?;
@@ -96,10 +101,10 @@ impl Prefetcher {
     fn read_of(&self, target: &str, reader: &Miss) -> Option<Miss> {
         let (mut call, principal) = (reader.call.get(target)?, reader.principal);
         // No jitter: lists that leave together must expire together, to be missed together again.
-        let ttl = self.lifetimes.ttl(&call.route);
+        let ttl = self.lifetimes.ttl(&call);
         (call.max_age, call.fetch) = (ttl, Some(Arc::new(Fetch::new(principal))));
         let (stored, demand) = (Stored::default(), Demand::WHOLE);
-        Some(Miss { call, principal, is_proven: true, stored, ttl, demand, may_use_list: false })
+        Some(Miss { call, principal, is_proven: reader.is_proven, stored, ttl, demand, may_use_list: false })
     }
 
     fn is_gone(&self, read: &Miss) -> bool {
@@ -138,9 +143,9 @@ impl Prefetcher {
 
     /// Fetches a list for a reader who asked for it, and with it those that were read beside it.
     async fn list(self: Arc<Self>, mut list: Miss, inner: impl Inner<Miss, Fetched>) -> Result<Fetched, Failure> {
-        let others = if list.is_proven { self.accounts.note_reader(&list) } else { Vec::new() };
+        let others = if list.call.has_trusted_token() { self.accounts.note_reader(&list) } else { Vec::new() };
         if !others.is_empty() {
-            list.ttl = self.lifetimes.ttl(&list.call.route);
+            list.ttl = self.lifetimes.ttl(&list.call);
             self.start_others(others, &list, &inner);
         }
         let fetched = inner.oneshot(list.clone()).await?;

@@ -54,7 +54,11 @@ impl<D: Inner, S: Inner<Miss, Fetched>> Service<Miss> for Prove<D, S> {
         self.count.inc_by(is_new.into());
         Box::pin(async move {
             proof.result().await;
-            if token.is_trusted(miss.call.arrived) { Ok(Fetched::LookAgain) } else { inner.oneshot(miss).await }
+            if token.was_accepted_within(miss.ttl, miss.call.arrived) {
+                Ok(Fetched::LookAgain)
+            } else {
+                inner.oneshot(miss).await
+            }
         })
     }
 }

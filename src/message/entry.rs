@@ -15,7 +15,10 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::{Budget, Call, Start, body};
-use crate::arm::document::{Document, SeenResource};
+use crate::arm::{
+    digest::Digest,
+    document::{Document, SeenResource},
+};
 
 /// All that a later caller may see. The rest is about one request: ids, quota, cookies.
 const REPLAYED_HEADERS: [HeaderName; 5] = [
@@ -44,6 +47,10 @@ pub(crate) struct Entry {
     pub(crate) life: Duration,
     /// How long after `start.sent` it may answer when ARM fails.
     pub(crate) life_on_error: Duration,
+    /// The id of the token that ARM gave it to.
+    pub(crate) token: Option<Digest>,
+    /// Equal for equal bodies.
+    pub(crate) content: u64,
     /// Differs between any two entries.
     pub(crate) generation: u64,
     /// The tombstones under which a 404 was stored, for other replicas.

@@ -34,6 +34,12 @@ pub(crate) enum Failure {
     BadRequest(Arc<str>),
     #[error("armcache refused this write, because the scale set is being deleted")]
     ScaleSetDeleting,
+    #[error(
+        "armcache refused this write, because {0} has changed since the cached answer that it follows; read the resource again"
+    )]
+    Outdated(Arc<str>),
+    #[error("armcache could not check this write against Resource Manager, and has not sent it; retry shortly")]
+    Unchecked,
 }
 
 impl Failure {
@@ -58,6 +64,8 @@ impl Failure {
             Self::HeadersTooLarge(_) => (StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "RequestHeaderFieldsTooLarge"),
             Self::SlowRequest => (StatusCode::REQUEST_TIMEOUT, "RequestTimeout"),
             Self::BadRequest(_) => (StatusCode::BAD_REQUEST, "BadRequest"),
+            Self::Outdated(_) => (StatusCode::PRECONDITION_FAILED, "PreconditionFailed"),
+            Self::Unchecked => (StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable"),
             Self::ScaleSetDeleting => (StatusCode::CONFLICT, "OperationNotAllowed"),
         }
     }
@@ -67,7 +75,7 @@ impl Failure {
         let mut response = error_response(status, code, &self.to_string());
         let wait = match self {
             Self::Throttled { retry_after } => whole_seconds(*retry_after),
-            Self::Overloaded(_) => 1,
+            Self::Overloaded(_) | Self::Unchecked => 1,
             _ => return response,
         };
         response.headers_mut().insert(header::RETRY_AFTER, wait.into());

@@ -23,9 +23,9 @@ pub(crate) enum Outcome {
     Bypass,
     Poll,
     Write,
-    /// A write that went out with the etag of a cached read.
+    /// A write that followed a hit, and was checked first.
     GuardedWrite,
-    /// A write to a scale set that is being deleted.
+    /// A write that would undo a change which a hit hid, or one to a scale set that is being deleted.
     RefusedWrite,
     /// From the inventory API.
     Inventory,

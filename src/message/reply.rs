@@ -3,9 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderValue, Response, StatusCode, header};
+use http::{Response, StatusCode, header};
 
-use super::{Body, Entry, Failure, MissCause, Outcome, Reservation, Start, Version, body};
+use super::{Body, Entry, Failure, MissCause, Outcome, Reservation, Start, body};
 use crate::arm::quota::levels::Levels;
 
 pub(crate) struct Reply {
@@ -14,7 +14,7 @@ pub(crate) struct Reply {
     /// Set by `lookup` when the store had no answer.
     pub(crate) miss_cause: Option<MissCause>,
     /// Set by `lookup` when the body is an entry's, or a part of one. Such a body holds no links.
-    pub(crate) served: Option<Served>,
+    pub(crate) served: Option<Arc<Entry>>,
     /// When the request left, if it was for the cache. Set by `collect`.
     pub(crate) start: Option<Start>,
     /// The room that the body takes while it is read for the cache. Set by `collect`.
@@ -26,14 +26,6 @@ pub(crate) struct Reply {
     /// How long the call waited for quota, and what ARM says is left. Set by `pace`.
     pub(crate) waited: Duration,
     pub(crate) levels: Levels,
-}
-
-pub(crate) struct Served {
-    pub(crate) entry: Arc<Entry>,
-    /// The read's own stamps when it arrived.
-    pub(crate) version: Version,
-    /// From the header, or else the body.
-    pub(crate) etag: Option<HeaderValue>,
 }
 
 impl Reply {
@@ -71,7 +63,7 @@ impl From<Failure> for Reply {
     fn from(failure: Failure) -> Self {
         let outcome = match failure {
             Failure::Throttled { .. } => Outcome::Throttled,
-            Failure::ScaleSetDeleting => Outcome::RefusedWrite,
+            Failure::ScaleSetDeleting | Failure::Outdated(_) => Outcome::RefusedWrite,
             _ => Outcome::Error,
         };
         Self::new(failure.to_response(), outcome)

@@ -14,7 +14,7 @@ use crate::arm::{
     digest::Digest,
 };
 
-/// Tokens can be revoked before they expire, so ARM has to accept one this often.
+/// Tokens can be revoked before they expire, so ARM has to accept one at least this often.
 const TRUST: Duration = Duration::from_secs(60);
 
 /// Holds nothing from which the token could be rebuilt.
@@ -24,6 +24,8 @@ pub(crate) struct Token {
     pub(crate) bearer: Bearer,
     /// Whom the token claims to be; true only while [`Self::is_trusted`].
     pub(crate) principal: Principal,
+    /// The principal less its groups and roles. Quota and records go by this.
+    pub(crate) identity: Digest,
     /// The object id and application id that it claims, for rules.
     names: Vec<String>,
     expires: Option<Instant>,
@@ -34,7 +36,8 @@ pub(crate) struct Token {
 
 #[derive(Debug, Default)]
 struct Standing {
-    trusted_until: Option<Instant>,
+    /// When the latest read that ARM accepted was sent.
+    accepted: Option<Instant>,
     rejected: Option<Instant>,
 }
 
@@ -46,6 +49,7 @@ impl Token {
             id,
             bearer: Bearer::new(&claims),
             principal: claims.principal().unwrap_or(Principal(id)),
+            identity: claims.identity().unwrap_or(id),
             names: claims.oid.as_deref().into_iter().chain(claims.application()).map(Into::into).collect(),
             expires: claims.exp.and_then(instant_of),
             standing: RwLock::default(),
@@ -57,22 +61,28 @@ impl Token {
         self.names.iter().any(|name| name.eq_ignore_ascii_case(wanted.trim()))
     }
 
+    /// Whether the token is no forgery. To read from the cache, it must pass [`Self::was_accepted_within`].
     pub(crate) fn is_trusted(&self, now: Instant) -> bool {
-        self.standing.read().trusted_until.is_some_and(|until| now < until)
+        self.was_accepted_within(TRUST, now)
+    }
+
+    /// Whether ARM accepted the token less than `span` before `now`, or later.
+    pub(crate) fn was_accepted_within(&self, span: Duration, now: Instant) -> bool {
+        let is_recent = self.standing.read().accepted.is_some_and(|sent| now < sent + span.min(TRUST));
+        is_recent && self.expires.is_none_or(|expires| now < expires)
     }
 
     /// ARM answered a read with 2xx. One sent before the last 401 proves nothing.
     pub(crate) fn accepted(&self, sent: Instant) {
         let mut standing = self.standing.write();
         if standing.rejected.is_none_or(|rejected| sent > rejected) {
-            let until = self.expires.map_or(sent + TRUST, |expires| expires.min(sent + TRUST));
-            standing.trusted_until = standing.trusted_until.max(Some(until));
+            standing.accepted = standing.accepted.max(Some(sent));
         }
     }
 
     /// ARM answered 401.
     pub(crate) fn rejected(&self, now: Instant) {
-        *self.standing.write() = Standing { trusted_until: None, rejected: Some(now) };
+        *self.standing.write() = Standing { accepted: None, rejected: Some(now) };
     }
 }
 

@@ -54,8 +54,8 @@ impl Limit {
 pub(super) fn keys(route: &Route, token: &Token) -> [Option<Key>; 2] {
     let nobody = Digest::default();
     match route.subscription.filter(|_| draws_on_arm(route)) {
-        Some(id) => [Some(Key(Limit::Principal, id, token.principal.0)), Some(Key(Limit::Global, id, nobody))],
-        None => [is_graph_query(route).then_some(Key(Limit::ResourceGraph, nobody, token.principal.0)), None],
+        Some(id) => [Some(Key(Limit::Principal, id, token.identity)), Some(Key(Limit::Global, id, nobody))],
+        None => [is_graph_query(route).then_some(Key(Limit::ResourceGraph, nobody, token.identity)), None],
     }
 }
 

@@ -10,12 +10,14 @@ use std::{
 
 use ahash::RandomState;
 use async_trait::async_trait;
-use http::HeaderValue;
 use parking_lot::RwLock;
 use quick_cache::{Lifecycle, OptionsBuilder, Weighter, unsync};
 use tokio::time::Instant;
 
-use super::{Entries, GUARD_WINDOW, Key, Records, SETTLING, SourceState, Stored};
+use super::{
+    Entries, Key, SETTLING, SourceState, Stored,
+    records::{History, NewRecord, RecordTable, Records, WINDOW},
+};
 use crate::{
     Config,
     arm::{claims::Principal, route::Route, stamp::Stamp},
@@ -25,11 +27,8 @@ use crate::{
 const CELLS: usize = 1 << 16;
 /// The rest is for entries that have yet to be read again. With the default 3%, a list would not fit in.
 const HOT_SHARE: f64 = 0.6;
-const MAX_ETAGS: usize = 200_000;
 /// Longer than any fetch, so that forgetting an answer this old costs no entry.
 const ANSWER_MEMORY: Duration = Duration::from_secs(120);
-/// Spares most hits a write lock. A record lasts this much longer in return.
-const ETAG_REFRESH: Duration = Duration::from_secs(1);
 
 pub(crate) struct LocalStore {
     clock: Clock,
@@ -40,20 +39,13 @@ pub(crate) struct LocalStore {
     evicted: Evicted,
     /// Each slot with an entry holds a clone, so the count is right however a slot goes.
     entry_count: Arc<()>,
-    etags: RwLock<unsync::Cache<Key, NotedEtag>>,
+    records: RecordTable,
 }
 
 struct Slot {
     answered: Sequence,
     entry: Option<Arc<Entry>>,
     _counted: Option<Arc<()>>,
-}
-
-struct NotedEtag {
-    etag: HeaderValue,
-    /// `None` once it is held.
-    version: Option<Version>,
-    ends: Instant,
 }
 
 /// Nanoseconds since start, never the same twice.
@@ -138,7 +130,7 @@ impl LocalStore {
             slots: RwLock::new(unsync::Cache::with_options(options, SlotWeight, RandomState::new(), evicted.clone())),
             evicted,
             entry_count: Arc::default(),
-            etags: RwLock::new(unsync::Cache::new(MAX_ETAGS)),
+            records: RecordTable::new(config),
         }
     }
 
@@ -237,58 +229,23 @@ impl Entries for LocalStore {
                 drop(slots);
             }
         }
-        self.etags.write().retain(|_, noted| noted.is_live());
+        self.records.sweep();
     }
 }
 
 #[async_trait]
 impl Records for LocalStore {
-    async fn note_etag(&self, principal: Principal, route: &Route, served: Option<(&HeaderValue, Version)>) {
-        let key = Key(principal, route.id);
-        let now = Instant::now();
-        let is_noted = match (self.etags.read().get(&key), served) {
-            (Some(noted), Some((etag, version))) => {
-                noted.etag == etag
-                    && noted.version.is_none_or(|noted| noted == version)
-                    && now + GUARD_WINDOW < noted.ends
-            }
-            (noted, served) => noted.is_none() && served.is_none(),
-        };
-        match served {
-            _ if is_noted => {}
-            Some((etag, version)) => {
-                let mut new =
-                    NotedEtag { etag: etag.clone(), version: Some(version), ends: now + GUARD_WINDOW + ETAG_REFRESH };
-                let mut etags = self.etags.write();
-                if let Some(held) = etags.peek(&key).filter(|noted| noted.holds(etag)) {
-                    (new.version, new.ends) = (None, new.ends.max(held.ends));
-                }
-                etags.insert(key, new);
-            }
-            None => drop(self.etags.write().remove(&key)),
-        }
+    fn has_room(&self) -> bool {
+        self.records.has_room()
     }
 
-    async fn hold_etag(&self, principal: Principal, route: &Route, etag: &HeaderValue, life: Duration) {
-        let held = NotedEtag { etag: etag.clone(), version: None, ends: Instant::now() + life };
-        self.etags.write().insert(Key(principal, route.id), held);
+    async fn add(&self, key: Key, new: NewRecord<'_>) {
+        self.records.add(key, &new, Sequence(self.clock.tick()));
     }
 
-    async fn noted_etag(&self, principal: Principal, route: &Route) -> Option<HeaderValue> {
-        let etags = self.etags.read();
-        let noted = etags.get(&Key(principal, route.id)).filter(|noted| {
-            noted.is_live() && noted.version.is_none_or(|version| version == self.version(&route.stamps))
-        });
-        noted.map(|noted| noted.etag.clone())
-    }
-}
-
-impl NotedEtag {
-    fn holds(&self, etag: &HeaderValue) -> bool {
-        self.version.is_none() && self.etag == etag && self.is_live()
-    }
-
-    fn is_live(&self) -> bool {
-        Instant::now() < self.ends
+    async fn history(&self, keys: &[Key]) -> History {
+        // An earlier process may have given hits.
+        let lost_before = (self.clock.epoch.elapsed() < WINDOW).then_some(Sequence(0));
+        History { records: self.records.get(keys), lost_before }
     }
 }

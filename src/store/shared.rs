@@ -5,17 +5,21 @@ mod connection;
 mod copies;
 mod dial;
 mod entries;
-mod etags;
 mod lease;
 mod names;
 mod peers;
+mod records;
 mod script;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::AtomicU64},
+    time::Duration,
+};
 
 use tokio::sync::Semaphore;
 
 use self::{connection::Connection, copies::Copies, entries::LARGE_LOOKUPS, lease::Referrals};
+use super::records::RecordTable;
 use crate::{Config, StartError, arm::digest::Digest, config::Secret, message::Budget, metrics::Metrics};
 
 /// This process's side of the store.
@@ -25,6 +29,11 @@ pub(crate) struct SharedStore {
     memory: Budget,
     large_lookups: Semaphore,
     referrals: Referrals,
+    /// The records that this replica made, for when the store is down or has lost them.
+    own_records: RecordTable,
+    /// The latest time that the store gave a record, and the latest that one has.
+    last_stored: AtomicU64,
+    last_record: AtomicU64,
     upstream: Digest,
     max_entry_bytes: usize,
     read_timeout: Duration,
@@ -43,6 +52,9 @@ impl SharedStore {
             memory: Budget::new(config.cache.max_size.as_u64()),
             large_lookups: Semaphore::new(LARGE_LOOKUPS),
             referrals: Referrals::new(),
+            own_records: RecordTable::new(config),
+            last_stored: AtomicU64::new(0),
+            last_record: AtomicU64::new(0),
             upstream: Digest::of(&[config.upstream_origin().to_string()]),
             max_entry_bytes: config.cache.entry_bytes(),
             read_timeout: config.limits.read_timeout,

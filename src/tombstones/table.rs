@@ -14,8 +14,6 @@ use crate::{
     store::Key,
 };
 
-//IMPORTS
-
 /// Roughly what a resource takes with its id, and a collection with its smallest tables.
 const RESOURCE_BYTES: u64 = 448;
 const COLLECTION_BYTES: u64 = 768;

@@ -46,7 +46,7 @@ async fn rule_with_client_and_principal_needs_both() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn shortest_matching_rule_holds_and_none_lengthens_a_ttl() {
+async fn shortest_matching_rule_holds_and_max_ttl_never_lengthens() {
     let rig = ruled("{ principal = 'alice', max_ttl = '20s' }, { principal = 'app', max_ttl = '2s' }").await;
     assert!(!is_served(&rig, &rig.caller, 3.0).await);
     let longer = toml::from_str("rules = [{ principal = 'alice', max_ttl = '1h' }]").unwrap();

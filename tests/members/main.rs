@@ -1,8 +1,8 @@
-//! Lists, members, tombstones and write guards, against the simulator with a paused clock.
+//! Lists, members and tombstones, against the simulator with a paused clock.
 
 mod cluster;
+mod deleting;
 mod flights;
-mod guards;
 mod lists;
 mod promotion;
 mod proof;

@@ -57,12 +57,17 @@ impl Contents {
         #[serde(rename_all = "camelCase")]
         struct Json<'a> {
             id: Option<String>,
-            simulator_revision: Option<u64>,
+            system_data: Option<SystemData>,
             next_link: Option<String>,
             #[serde(borrow)]
             value: Option<Vec<&'a RawValue>>,
             #[serde(borrow)]
             properties: Option<Properties<'a>>,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct SystemData {
+            simulator_revision: u64,
         }
         #[derive(Deserialize)]
         struct Properties<'a> {
@@ -75,7 +80,7 @@ impl Contents {
             let inner = json.value.or(json.properties.map(|properties| properties.routes)).unwrap_or_default();
             Content {
                 id: json.id.map(|id| id.to_ascii_lowercase()),
-                revision: json.simulator_revision.unwrap_or_default(),
+                revision: json.system_data.map_or(0, |data| data.simulator_revision),
                 inner: inner.iter().map(|raw| body.slice_ref(raw.get().as_bytes())).collect(),
                 is_list,
                 next_page: json

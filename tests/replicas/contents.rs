@@ -146,21 +146,3 @@ async fn keys_outlast_a_minute_only_for_a_stored_answer() {
     })
     .await;
 }
-
-#[tokio::test]
-#[ignore = "needs redis-server"]
-async fn guard_outlives_the_entry_whose_stamps_it_shares() {
-    with_healthy_fleet(async |fleet| {
-        let id = fleet.arm.group().add_public_ip("ip");
-        fleet.callers[0].get(&url(&id)).await;
-        // As at the end of the entry's TTL.
-        for key in fleet.store.keys("stamp") {
-            fleet.store.query::<()>(cmd("EXPIRE").arg(key).arg(2));
-        }
-        assert!(fleet.callers[1].get(&url(&id)).await.is_hit());
-        fleet.arm.touch(&id);
-        tokio::time::sleep(Duration::from_millis(2100)).await;
-        assert_eq!(fleet.callers[2].put(&url(&id), &json!({})).await.status, 412);
-    })
-    .await;
-}

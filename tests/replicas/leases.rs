@@ -100,8 +100,8 @@ async fn new_token_on_every_replica_fetches_a_large_list_once() {
         let (list, token) = (url(&format!("{pool}/virtualMachines")), fleet.arm.token("controller", Role::Contributor));
         let read = async |proxy| Caller::new(proxy, &token).get(&list).await.json()["value"].as_array().unwrap().len();
         assert_eq!(join_all(fleet.proxies.iter().map(read)).await, [300; 3]);
-        // The other two prove the token on the scale set.
-        assert_eq!((fleet.arm.counters().lists, fleet.arm.counters().members), (3, 2));
+        // The entry proves the token to the other two.
+        assert_eq!((fleet.arm.counters().lists, fleet.arm.counters().members), (3, 0));
     })
     .await;
 }

@@ -43,6 +43,7 @@ async fn connect_to_arms_host_is_answered_by_the_cache() {
     assert_eq!(send(scene.request(host, "")).await.cache_status(), "fwd=miss");
     assert_eq!(send(scene.request(host, "")).await.cache_status(), "hit");
     let deleted = send(scene.request(host, "").method("DELETE")).await;
+    assert_eq!(deleted.status, 202, "{deleted:?}");
     assert!(deleted.header("azure-asyncoperation").unwrap().starts_with(&format!("https://{host}/subscriptions/")));
 }
 

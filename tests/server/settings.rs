@@ -88,6 +88,8 @@ fn bad_file_is_refused_with_its_line_and_cause() {
         ("tls_cert = \"a.pem\"", "tls_key", "both or neither"),
         ("[limits]\nread_timeout = \"0s\"", "limits.read_timeout", "above 0"),
         ("[[rules]]\nmax_ttl = \"1s\"", "rules", "a client or a principal"),
+        ("[[rules]]\nclient = \"az\"", "rules", "needs max_ttl, min_ttl or client_rules"),
+        ("[[rules]]\nclient = \"az\"\nmin_ttl = \"1m\"\nmax_ttl = \"1s\"", "rules", "min_ttl is above max_ttl"),
         ("admin_token = \"(hidden)\"", "admin_token", "placeholder that check-config prints"),
         ("redis = \"(hidden)\"", "redis", "placeholder that check-config prints"),
         ("redis = \"redis://:hunter2@localhost", "line 1, at `redis`", "string"),
@@ -124,6 +126,20 @@ fn flags_override_variables_which_override_the_file() {
     assert_eq!([config.ttl.compute, config.ttl.network, config.ttl.catalog], [1, 2, 120].map(Duration::from_mins));
     assert_eq!(config.state_dir.unwrap(), folder.path().join("state"));
     assert!(!folder.path().join("state").exists(), "checking makes nothing");
+}
+
+#[test]
+fn check_config_shows_what_each_client_may_be_given() {
+    let folder = tempdir().unwrap();
+    let file = folder.path().join("armcache.toml");
+    fs::write(&file, "state_dir = 'state'\n[[rules]]\nclient = 'cluster-autoscaler'\nclient_rules = false").unwrap();
+    let mut command = harness::command(BINARY);
+    command.args(["check-config", "--upstream", NO_UPSTREAM, "--config"]).arg(&file);
+    let printed = String::from_utf8(command.output().unwrap().stdout).unwrap();
+    for row in ["# azuredisk-csi: reads and lists of", "# cloud-provider-azure: lists", "# cluster-autoscaler (off): "]
+    {
+        assert!(printed.contains(row), "{printed}");
+    }
 }
 
 #[test]

@@ -4,9 +4,12 @@ use std::{sync::Arc, time::Duration};
 
 use http::{Method, StatusCode};
 
-use super::{Entries, Store};
+use super::{
+    Entries, Key, Store,
+    records::{Event, NewRecord, Records},
+};
 use crate::{
-    Config,
+    ClientFamily, Config,
     arm::{claims::Principal, digest::Digest, document::Document, route::Route, stamp::Stamp},
     message::{Entry, Start},
     metrics::Metrics,
@@ -34,6 +37,7 @@ async fn conform(store: Store) {
     entry_is_outdated_by_its_own_stamps_even_before_it_is_stored(reads(3)).await;
     overlapping_fetches_leave_no_entry(reads(4)).await;
     latest_answer_of_any_source_wins(reads(5)).await;
+    records_are_counted_in_order_and_kept_by_key(&*store.records).await;
 }
 
 #[derive(Clone, Copy)]
@@ -64,6 +68,8 @@ impl Reads<'_> {
             start,
             life: Duration::from_secs(600),
             life_on_error: Duration::ZERO,
+            token: None,
+            content: 0,
             generation: Entry::next_generation(),
             tombstones: Vec::new(),
             unlearned: Default::default(),
@@ -114,4 +120,17 @@ async fn latest_answer_of_any_source_wins(reads: Reads<'_>) {
     assert_eq!(reads.source().await, Some(1));
     reads.entries.finish(reads.principal, &route("/a"), None).await;
     assert_eq!(reads.source().await, None);
+}
+
+async fn records_are_counted_in_order_and_kept_by_key(records: &dyn Records) {
+    let [own, other] = [6, 7].map(|number| Key(Principal(Digest(number)), Digest(1)));
+    for (id, etag) in [(1, "first"), (2, "second"), (1, "first")] {
+        let event = || Event::Matched(etag.to_owned());
+        records.add(own, NewRecord { id, client: ClientFamily::Az, fetched: None, event: &event }).await;
+    }
+    let mut history = records.history(&[other, own]).await.records;
+    history[1].sort_by_key(|record| record.at);
+    assert!(history[0].is_empty() && records.has_room());
+    assert_eq!(history[1].iter().map(|record| (record.id, record.count)).collect::<Vec<_>>(), [(2, 1), (1, 2)]);
+    assert!(matches!(&*history[1][1].event, Event::Matched(etag) if etag == "first"));
 }

@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Response, header};
 use super::Reader;
 use crate::{
     layer::miss::FetchedAnswer,
-    message::{Entry, Outcome, Reply, Served, Version, body},
+    message::{Entry, Outcome, Reply, body},
 };
 
 const CLIENT_REQUEST_ID: HeaderName = HeaderName::from_static("x-ms-client-request-id");
@@ -25,7 +25,7 @@ const SHARED_HEADERS: [HeaderName; 6] = [
     header::CONTENT_ENCODING,
 ];
 
-pub(super) fn stored(reader: Reader, entry: &Arc<Entry>, outcome: Outcome, version: Version) -> Reply {
+pub(super) fn stored(reader: Reader, entry: &Arc<Entry>, outcome: Outcome) -> Reply {
     let is_part = matches!(outcome, Outcome::Member | Outcome::Listed);
     let member = is_part.then(|| entry.document.members.get(&reader.call.route.id)).flatten();
     if is_part || reader.call.route.is_list {
@@ -33,21 +33,20 @@ pub(super) fn stored(reader: Reader, entry: &Arc<Entry>, outcome: Outcome, versi
     }
     let accepts_gzip = reader.directives.gzip;
     let mut headers = replayed_headers(reader, entry);
-    let Some(member) = member else { return whole(entry, headers, accepts_gzip, outcome, Some(version)) };
+    let Some(member) = member else { return whole(entry, headers, accepts_gzip, outcome, true) };
     match &member.etag {
         Some(etag) => headers.insert(header::ETAG, etag.clone()),
         None => headers.remove(header::ETAG),
     };
     let mut response = Response::new(body::whole(entry.body.slice(member.bytes.clone())));
     *response.headers_mut() = headers;
-    let served = Served { entry: entry.clone(), version, etag: member.etag.clone() };
-    Reply { served: Some(served), ..Reply::new(response, outcome) }
+    Reply { served: Some(entry.clone()), ..Reply::new(response, outcome) }
 }
 
-pub(super) fn fetched(reader: Reader, answer: &FetchedAnswer, version: Version) -> Reply {
+pub(super) fn fetched(reader: Reader, answer: &FetchedAnswer) -> Reply {
     let (FetchedAnswer { entry, outcome, .. }, accepts_gzip) = (answer, reader.directives.gzip);
     let headers = match outcome {
-        Outcome::Listed => return stored(reader, entry, *outcome, version),
+        Outcome::Listed => return stored(reader, entry, *outcome),
         Outcome::Miss => (*answer.headers).clone(),
         _ => {
             let mut headers = replayed_headers(reader, entry);
@@ -56,7 +55,7 @@ pub(super) fn fetched(reader: Reader, answer: &FetchedAnswer, version: Version) 
             headers
         }
     };
-    whole(entry, headers, accepts_gzip, *outcome, answer.is_understood.then_some(entry.start.version))
+    whole(entry, headers, accepts_gzip, *outcome, answer.is_understood)
 }
 
 /// Reuses the request's map, which spares a hit its largest allocation.
@@ -80,7 +79,7 @@ fn whole(
     mut headers: HeaderMap,
     accepts_gzip: bool,
     outcome: Outcome,
-    version: Option<Version>,
+    is_understood: bool,
 ) -> Reply {
     let mut bytes = &entry.body;
     if let Some(gzip) = &entry.gzip {
@@ -93,6 +92,5 @@ fn whole(
     let mut response = Response::new(body::whole(bytes.clone()));
     *response.status_mut() = entry.status;
     *response.headers_mut() = headers;
-    let served = version.map(|version| Served { entry: entry.clone(), version, etag: entry.document.etag.clone() });
-    Reply { served, ..Reply::new(response, outcome) }
+    Reply { served: is_understood.then(|| entry.clone()), ..Reply::new(response, outcome) }
 }

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::{
-    arm::{document::Document, route::Route},
+    arm::{digest::Digest, document::Document, route::Route},
     message::{Entry, Sequence, SharedTombstone, Start, Version, gzip},
     task::offload,
 };
@@ -22,8 +22,8 @@ struct Head {
     url: Box<str>,
     status: u16,
     headers: Vec<(String, String)>,
-    etag: Option<String>,
     pages: u32,
+    token: Option<u128>,
     sequence: u64,
     version: u64,
     follows_write: bool,
@@ -50,8 +50,8 @@ pub(super) fn encode(name: &str, entry: &Entry) -> Option<Vec<u8>> {
         url: entry.url.clone(),
         status: entry.status.as_u16(),
         headers: headers.collect::<Option<_>>()?,
-        etag: entry.document.etag.as_ref().and_then(text),
         pages: entry.pages,
+        token: entry.token.map(|token| token.0),
         sequence: entry.start.sequence.0,
         version: entry.start.version.0,
         follows_write: entry.start.follows_write,
@@ -91,7 +91,6 @@ fn rebuild(head: Head, payload: Bytes, clocks: Clocks) -> Option<Entry> {
         StatusCode::OK => Document::read(&route, &body)?,
         _ => Document::default(),
     };
-    document.etag = head.etag.and_then(|etag| etag.try_into().ok());
     let header = |(name, value): (String, String)| Some((HeaderName::try_from(name).ok()?, value.try_into().ok()?));
     let age = Duration::from_micros(clocks.store.0.saturating_sub(head.sequence));
     Some(Entry {
@@ -100,7 +99,9 @@ fn rebuild(head: Head, payload: Bytes, clocks: Clocks) -> Option<Entry> {
         url: head.url,
         status,
         headers: head.headers.into_iter().map(header).collect::<Option<_>>()?,
+        content: xxh3_64(&body),
         body,
+        token: head.token.map(Digest),
         gzip,
         document,
         pages: head.pages,

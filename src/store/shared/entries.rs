@@ -157,6 +157,7 @@ impl Entries for SharedStore {
 
     fn sweep(&self) {
         self.copies.sweep();
+        self.own_records.sweep();
     }
 }
 

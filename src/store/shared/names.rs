@@ -30,8 +30,8 @@ pub(super) fn lease(key: Key) -> String {
     format!("{PREFIX}lease:{}", digest(&[key.0.0, key.1]))
 }
 
-pub(super) fn guard_record(resource: Key) -> String {
-    format!("{PREFIX}etag:{}", digest(&[resource.0.0, resource.1]))
+pub(super) fn records(path: Key) -> String {
+    format!("{PREFIX}records:{}", digest(&[path.0.0, path.1]))
 }
 
 pub(super) fn flag(flag: Flag) -> String {

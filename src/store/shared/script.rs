@@ -21,12 +21,11 @@ scripts! {
     FINISH = "finish.lua",
     FLAGS = "flags.lua",
     HEARTBEAT = "heartbeat.lua",
+    HISTORY = "history.lua",
     HOLD = "hold.lua",
-    HOLD_ETAG = "hold_etag.lua",
     LEASE = "lease.lua",
     LOOK = "look.lua",
-    NOTE_ETAG = "note_etag.lua",
-    NOTED_ETAG = "noted_etag.lua",
+    RECORD = "record.lua",
     VALUE = "value.lua",
 }
 

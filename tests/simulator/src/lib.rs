@@ -89,7 +89,7 @@ pub use journal::{Counters, LoggedRequest};
 pub use operation::Outcome;
 pub use server::Server;
 pub use simulator::Simulator;
-pub use store::{REVISION_FIELD, Version, revision_of};
+pub use store::{Version, revision_of};
 pub use tls::Tls;
 pub use wire::Body;
 

@@ -21,12 +21,12 @@ use crate::{
 
 const FIRST_WITH_COMPUTE_ETAGS: &str = "2023-09-01";
 
-/// The top-level field that carries the revision in every resource, list item and instance view.
-pub const REVISION_FIELD: &str = "simulatorRevision";
+/// The field of `systemData` that carries the revision in every resource, list item and instance view.
+const REVISION_FIELD: &str = "simulatorRevision";
 
 /// Reads the revision from a resource, a list item or an instance view.
 pub fn revision_of(body: &Value) -> Option<u64> {
-    body.get(REVISION_FIELD)?.as_u64()
+    body.get("systemData")?.get(REVISION_FIELD)?.as_u64()
 }
 
 /// One step in the life of a resource id.
@@ -182,7 +182,7 @@ impl Store {
 
     fn insert(&mut self, path: &Path, body: &mut Value, etag: Option<String>, power: &str) {
         body["id"] = json!(path.id);
-        body[REVISION_FIELD] = json!(self.revision);
+        body["systemData"] = json!({ REVISION_FIELD: self.revision });
         if path.kind != INSTANCE || body["name"].is_null() {
             body["name"] = json!(path.name());
         }

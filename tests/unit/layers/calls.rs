@@ -16,14 +16,17 @@ use crate::{
     inventory::Inventory,
     layer::{
         admit::admit,
+        check::CheckWrites,
         classify::{Classified, Classify},
+        client_rules::ClientRules,
+        deletions::Deletions,
         deliver::Deliver,
-        guard::Guard,
         identify::{Identify, Tokens},
         invalidate::Invalidate,
         links::Links,
         lookup::Lookup,
         observe::Observe,
+        record::RecordReads,
         shadow::Shadow,
     },
     message::{Addressed, Budget, Call, Failure, Outcome, Reply},
@@ -101,11 +104,45 @@ async fn invalidate_moves_stamps_though_the_caller_hung_up_but_not_for_a_write_t
 }
 
 #[tokio::test(start_paused = true)]
-async fn guard_leaves_a_write_alone_that_follows_no_hit() {
+async fn record_and_check_refuse_a_write_of_what_a_hit_gave() {
+    let parts = Parts::new().await;
+    let version = |tags| json!({"id": address("a"), "tags": tags, "properties": {}});
+    let (arm, _) =
+        fake(move |_, earlier| Ok(reply(200, &version(if earlier == 0 { json!({}) } else { json!({"new": "x"}) }))));
+    let ((inner, writes), fetch) = (answering(200, json!({})), parts.filling(arm));
+    let Parts { config, metrics, store, tombstones, lifetimes } = parts;
+    let lookup = Lookup::layer(store.entries, tombstones, lifetimes, fetch).layer(inner);
+    let stack = RecordReads::layer(store.records.clone(), &metrics)
+        .layer(CheckWrites::layer(&config, store.records, &metrics).layer(lookup));
+    for _ in 0..2 {
+        send(&stack, get(&address("a"))).await;
+    }
+    let write = Call { body: version(json!({})).to_string().into(), ..call(Method::PUT, &address("a")) };
+    assert!(matches!(stack.oneshot(write).await, Err(Failure::Outdated(field)) if &*field == "tags.new"));
+    assert!(writes.lock().is_empty());
+}
+
+const VM: &str = "/subscriptions/s/resourceGroups/g/providers/Microsoft.Compute/virtualMachines/a";
+
+#[tokio::test(start_paused = true)]
+async fn deletions_gives_a_tombstone_only_for_a_delete_that_arm_accepted() {
+    for (status, is_deleting) in [(202, true), (409, false)] {
+        let (tombstones, delete) = (Parts::new().await.tombstones, call(Method::DELETE, VM));
+        send(&Deletions::layer(tombstones.clone()).layer(answering(status, json!({})).0), delete.clone()).await;
+        assert_eq!(tombstones.table.cover(delete.claimed_principal().unwrap(), &delete.route.tracked), is_deleting);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn client_rules_ask_arm_for_the_disk_drivers_vms_alone() {
     let (parts, (inner, seen)) = (Parts::new().await, answering(200, json!({})));
-    send(&Guard::layer(parts.store.records, parts.tombstones, LATENCY).layer(inner), call(Method::PUT, &address("a")))
-        .await;
-    assert!(matches!(&seen.lock()[..], [write] if !write.headers.contains_key("if-match")));
+    let rules = ClientRules::layer(parts.lifetimes, &parts.metrics).layer(inner);
+    for (client, path) in
+        [(ClientFamily::AzurediskCsi, VM), (ClientFamily::AzurediskCsi, ADDRESSES), (ClientFamily::Az, VM)]
+    {
+        send(&rules, Call { client, ..get(path) }).await;
+    }
+    assert_eq!(seen.lock().iter().map(|call| call.max_age.is_zero()).collect::<Vec<_>>(), [true, false, false]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -151,4 +188,16 @@ async fn admit_refuses_past_its_bound_and_recovers() {
         tokio::join!(biased; admit.clone().oneshot(get(ADDRESSES)), admit.clone().oneshot(get(ADDRESSES)));
     assert!(first.is_ok() && matches!(second, Err(Failure::Overloaded(_))));
     assert_eq!(send(&admit, get(ADDRESSES)).await.status(), 200);
+}
+
+#[test]
+fn flood_of_tokens_leaves_no_more_than_fit() {
+    let tokens = Tokens::new(1 << 20);
+    let find = |number: usize| {
+        let value = format!("Bearer {number:010000}").parse().unwrap();
+        tokens.find(&http::HeaderMap::from_iter([(http::header::AUTHORIZATION, value)])).unwrap()
+    };
+    let found: Vec<_> = (0..400).map(find).collect();
+    let held = found.iter().filter(|token| Arc::strong_count(token) > 1).count();
+    assert!((1..=104).contains(&held), "{held} tokens of 10 kB in a megabyte");
 }

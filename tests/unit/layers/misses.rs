@@ -91,11 +91,13 @@ impl Peers for Quicker {
 }
 
 #[tokio::test(start_paused = true)]
-async fn lease_waits_for_another_replica_unless_the_token_needs_arms_own_word() {
+async fn lease_waits_for_another_replica_unless_no_stored_answer_will_do() {
     let (parts, (inner, _)) = (Parts::new().await, fake(|_: &Miss, _| Ok(Fetched::Unshared)));
     let leasing = Leasing::layer(Some(Arc::new(Quicker))).layer(inner);
     assert!(matches!(send(&leasing, parts.miss(get(&address("a"))).await).await, Fetched::LookAgain));
-    assert!(matches!(send(&leasing, parts.miss(unproven(Method::GET, &address("a"))).await).await, Fetched::Unshared));
+    let mut fresh = parts.miss(get(&address("a"))).await;
+    fresh.call.max_age = Duration::ZERO;
+    assert!(matches!(send(&leasing, fresh).await, Fetched::Unshared));
 }
 
 #[tokio::test(start_paused = true)]

@@ -3,11 +3,8 @@
 local KEEP_MS = 600000
 
 -- The life of a new stamp or set of answers, which a token that ARM then refuses can cause too.
--- It outlasts a write's settling. The fetches, entries and guard records that need the key extend it.
+-- It outlasts a write's settling. The fetches and entries that need the key extend it.
 local BRIEF_MS = 35000
-
--- A guard record is a version and then an etag. One that has guarded a PUT has this for its version.
-local ANY_VERSION = '----------------'
 
 local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
@@ -41,14 +38,21 @@ local function keep_all(first, last, milliseconds)
   end
 end
 
--- Keeps the record's stamps KEYS[first..last] too, since one that expired would count as moved.
--- A record that holds the same etag under any version stays so.
-local function set_record(key, record, milliseconds, first, last)
-  if call('GET', key) == ANY_VERSION .. string.sub(record, 17) then
-    return keep(key, tonumber(milliseconds))
+-- A live record's count, when it last happened, and when its answer was fetched.
+local function record_under(key, id, life)
+  local count, at, fetched = string.match(call('HGET', key, id) or '', '^(%d+) (%d+) (%d+)$')
+  if count and now - at < life then
+    return math.min(count, 2 ^ 31), math.min(at, now), math.min(fetched, 2 ^ 53)
   end
-  redis.call('SET', key, record, 'PX', milliseconds)
-  keep_all(first, last, tonumber(milliseconds))
+end
+
+-- Since when the store has lost no key. The heartbeat holds that time, and the count of evictions then.
+local function complete_since(heartbeat)
+  local stats = redis.pcall('INFO', 'stats')
+  local evicted = type(stats) == 'string' and string.match(stats, 'evicted_keys:(%d+)') or '0'
+  local since = math.min(string.match(call('GET', heartbeat) or '', '^(%d+) ' .. evicted .. '$') or now, now)
+  redis.call('SET', heartbeat, digits(since) .. ' ' .. evicted, 'PX', KEEP_MS)
+  return since
 end
 
 -- A stamp is a random value and the time of the write that set it. ARGV[1] is fresh for each call.

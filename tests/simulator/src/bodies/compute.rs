@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{beside, network, reference};
 use crate::{
-    LOCATION, REVISION_FIELD, ScaleSet,
+    LOCATION, ScaleSet,
     path::Path,
     random::{filler, guid},
 };
@@ -107,7 +107,7 @@ pub(crate) fn instance_view(machine: &Value, power: &str) -> Value {
         "displayStatus": format!("Provisioning {state}"),
         "time": CREATED,
     });
-    let mut view = json!({ REVISION_FIELD: machine[REVISION_FIELD], "statuses": [provisioning] });
+    let mut view = json!({ "systemData": machine["systemData"], "statuses": [provisioning] });
     if let Some(computer_name) = properties["osProfile"]["computerName"].as_str() {
         view["computerName"] = json!(computer_name);
         view["osName"] = json!("ubuntu");
