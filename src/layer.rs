@@ -10,6 +10,7 @@ pub(crate) mod collect;
 pub(crate) mod deletions;
 pub(crate) mod deliver;
 pub(crate) mod fill;
+pub(crate) mod hold;
 pub(crate) mod identify;
 pub(crate) mod invalidate;
 pub(crate) mod lease;

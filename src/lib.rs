@@ -18,6 +18,8 @@ mod quota;
 mod tombstones;
 mod upstream;
 
+mod polls;
+
 mod inventory;
 mod layer;
 

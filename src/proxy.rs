@@ -13,7 +13,7 @@ use futures_util::future::BoxFuture;
 use http::{HeaderValue, Request, Response};
 use prometheus::IntGauge;
 use tokio::time::sleep;
-use tokio_util::task::TaskTracker;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower::{
     Service, ServiceBuilder, ServiceExt,
     util::{BoxCloneSyncService, Either},
@@ -34,6 +34,7 @@ use crate::{
         deletions::Deletions,
         deliver::Deliver,
         fill::Fill,
+        hold::Hold,
         identify::{Identify, Tokens},
         invalidate::Invalidate,
         lease::Leasing,
@@ -52,6 +53,7 @@ use crate::{
     },
     message::{Body, Budget, Call, Entry, Failure, Reply},
     metrics::{Cause, Metrics},
+    polls::Polls,
     quota::Quota,
     store::{Entries, Store},
     tombstones::Tombstones,
@@ -67,6 +69,7 @@ pub struct Proxy {
     entries: Arc<dyn Entries>,
     metrics: Arc<Metrics>,
     writes: TaskTracker,
+    stopping: CancellationToken,
     entry_count: IntGauge,
     entry_bytes: IntGauge,
     answer_bytes: IntGauge,
@@ -98,6 +101,8 @@ impl Proxy {
             .map_err(|error| StartError::new("Via", error))?;
         // In shadow mode nothing is shared, merged, paced or checked, so callers get what they would get from ARM.
         let is_live = !config.shadow;
+        let stopping = CancellationToken::new();
+        let polls = Polls::new(config, quota.clone(), stopping.clone(), &metrics);
 
         // Three stacks, the innermost first. In each, top to bottom is the order in which a request travels.
 
@@ -135,6 +140,8 @@ impl Proxy {
         let calls = ServiceBuilder::new()
             .layer(Identify::layer(tokens.clone()))
             .layer(Deliver::layer(config.cache.delivery_bytes()))
+            // Above `invalidate`, which each of its attempts must pass, and `batch`, so that no part delays the rest.
+            .option_layer((is_live && config.quota.hold_polls).then(|| Hold::layer(polls)))
             // Above `links`, so that the links in each part are rewritten.
             .option_layer(is_live.then(|| Batch::layer(config, metrics.clone())))
             // Above the cache, so that nothing stored depends on a caller's Host.
@@ -165,7 +172,7 @@ impl Proxy {
         let entry_bytes = metrics.gauge("cache_bytes", "Bytes that those entries hold.");
         let answer_bytes =
             metrics.gauge("answer_bytes", "Bytes of entries, evicted but unread ones too, and of fills.");
-        Ok(Self { stack, entries, metrics, writes, entry_count, entry_bytes, answer_bytes })
+        Ok(Self { stack, entries, metrics, writes, stopping, entry_count, entry_bytes, answer_bytes })
     }
 
     /// The same proxy for the callers at one address, who then share its bounds fairly with those at others.
@@ -196,6 +203,11 @@ impl Proxy {
     pub async fn purge(&self, prefix: &str) {
         self.entries.invalidate(&stamps_under(&ArmPath::parse(prefix))).await;
         self.metrics.invalidated(Cause::Purge);
+    }
+
+    /// Lets the held polls go, and holds no more.
+    pub fn release_polls(&self) {
+        self.stopping.cancel();
     }
 
     /// Waits for the writes under way, whose callers may have left.

@@ -17,6 +17,7 @@ use std::{sync::Arc, time::Duration};
 use http::{StatusCode, uri::PathAndQuery};
 use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 
+pub(crate) use self::bucket::Headroom;
 use self::{
     gates::{Gates, Probe},
     lists::ListQuota,
@@ -107,6 +108,11 @@ impl Quota {
         let gates = self.gates_of(&call.route, &call.target);
         let is_open = || self.gates.are_open(&[names(&gates, token, true), vec![lists::flag(call.route.id)]].concat());
         (self.gates.are_none() || is_open()) && self.lists.time_to_room(&call.route, &gates).is_zero()
+    }
+
+    /// The state of the identity's bucket for a read. `None` if it is not paced.
+    pub(crate) fn headroom(&self, route: &Route, token: &Token) -> Option<Headroom> {
+        self.pacer.as_ref()?.headroom(route, token)
     }
 
     /// Waits until a read may leave, or fails with a local 429.

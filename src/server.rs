@@ -119,6 +119,7 @@ impl Server {
         stop.await;
         tracing::info!("draining");
         shutdown.begun.cancel();
+        proxy.release_polls();
         shutdown.connections.close();
         let drained = async {
             shutdown.connections.wait().await;

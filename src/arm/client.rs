@@ -1,6 +1,6 @@
 //! Client families: a bounded label made from `User-Agent`.
 
-use std::sync::LazyLock;
+use std::{sync::LazyLock, time::Duration};
 
 use aho_corasick::AhoCorasick;
 use serde::{Deserialize, Serialize};
@@ -73,6 +73,12 @@ impl ClientFamily {
         });
         let found = FINDER.find_iter(user_agent).map(|sign| SIGNS[sign.pattern()].1);
         found.min().unwrap_or(Self::Other)
+    }
+
+    /// How often it polls when ARM sends no `Retry-After`, if its library fixes that.
+    pub(crate) fn poll_interval(self) -> Option<Duration> {
+        matches!(self, Self::AzurediskCsi | Self::AzurefileCsi | Self::CloudProviderAzure)
+            .then_some(Duration::from_secs(5))
     }
 }
 

@@ -1,9 +1,13 @@
 //! Long-running operations: their poll links, and how a poll tells that one is over.
 
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, HeaderName, StatusCode, header};
 use serde::Deserialize;
 
-use super::{authentication::is_from_gateway, effect::Effect, path::ArmPath, query::Query};
+use super::{authentication::is_from_gateway, digest::Digest, effect::Effect, path::ArmPath, query::Query};
+
+/// The headers that link to the request's own operation, in the order in which clients prefer them.
+pub(crate) const POLL_HEADERS: [HeaderName; 3] =
+    [HeaderName::from_static("azure-asyncoperation"), HeaderName::from_static("operation-location"), header::LOCATION];
 
 /// The query parameter that carries a write's effect on its poll links.
 const TAG: &str = "armcache-target=";
@@ -108,6 +112,32 @@ pub(crate) fn is_poll(path: &ArmPath) -> bool {
         let is_providers_own = ["providers", "locations"].contains(&pair[0]) && pair[1] != "provideroperations";
         POLLED.iter().any(|name| pair[1].contains(name)) || is_providers_own && pair[1].contains("operation")
     })
+}
+
+/// Names the operation that `link` polls. Its links differ in all but their last segment.
+pub(crate) fn name_of(link: &ArmPath) -> Digest {
+    Digest::of(&[link.segments().next_back().unwrap_or_default()])
+}
+
+/// Names the operation that a write's answer links to.
+pub(crate) fn name_in(headers: &HeaderMap) -> Option<Digest> {
+    let link = POLL_HEADERS.iter().find_map(|name| headers.get(name))?.to_str().ok()?;
+    Some(name_of(&ArmPath::parse(link.split(['?', '#']).next()?)))
+}
+
+/// Whether a resource's own state says that an operation on it runs.
+pub(crate) fn is_changing(body: &[u8]) -> bool {
+    #[derive(Deserialize)]
+    struct Resource {
+        properties: Properties,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Properties {
+        provisioning_state: String,
+    }
+    let state = serde_json::from_slice(body).map(|resource: Resource| resource.properties.provisioning_state);
+    state.is_ok_and(|state| Progress::named(&state) == Progress::Running)
 }
 
 pub(crate) fn tag_link(link: &str, effect: &Effect) -> String {

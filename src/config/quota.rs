@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 pub struct QuotaConfig {
     /// Holds reads back before ARM has to refuse them. A 429 closes a gate either way.
     pub pacing: bool,
+    /// Holds polls while the refill does not cover them. Needs `pacing`.
+    pub hold_polls: bool,
     /// The longest that a read waits for quota, or sits out a 429.
     #[serde(with = "humantime_serde")]
     pub max_wait: Duration,
@@ -31,6 +33,7 @@ impl Default for QuotaConfig {
     fn default() -> Self {
         Self {
             pacing: true,
+            hold_polls: true,
             max_wait: Duration::from_secs(45),
             urgent_reserve_percent: Reserve(10),
             poll_reserve_percent: Reserve(4),

@@ -148,7 +148,7 @@ fn status_of(reply: &Result<Reply, Failure>) -> StatusCode {
 }
 
 /// A copy of the body, or nothing if it is long. A body that breaks off or trickles fails the reply.
-async fn short_body(reply: &mut Result<Reply, Failure>) -> Bytes {
+pub(super) async fn short_body(reply: &mut Result<Reply, Failure>) -> Bytes {
     let Ok(answer) = reply else { return Bytes::new() };
     *reply = Err(match timeout(STATUS_TIMEOUT, answer.read(LARGEST_STATUS)).await {
         Ok(Ok(body)) => return body.unwrap_or_default(),

@@ -12,13 +12,14 @@ use tower::{Layer, Service, layer::layer_fn};
 
 use crate::{
     Config, Origin,
-    arm::{link_scanner::LinkScanner, metadata, operation, route::Action},
+    arm::{
+        link_scanner::LinkScanner,
+        metadata,
+        operation::{self, POLL_HEADERS},
+        route::Action,
+    },
     message::{Addressed, Answer, Body, Call, Failure, Inner, Outcome, Reply, body, forward_to_inner},
 };
-
-/// The headers that link to the request's own operation.
-const POLL_HEADERS: [HeaderName; 3] =
-    [HeaderName::from_static("azure-asyncoperation"), HeaderName::from_static("operation-location"), header::LOCATION];
 
 const LARGEST_METADATA: usize = 1 << 20;
 

@@ -56,6 +56,15 @@ pub(super) struct Report {
     pub(super) completed_before: u64,
 }
 
+/// What a bucket has left once the calls in flight are paid for, and what it regains.
+#[derive(Clone, Copy)]
+pub(crate) struct Headroom {
+    pub(crate) level: f64,
+    pub(crate) capacity: f64,
+    pub(crate) per_second: f64,
+    pub(crate) replicas: f64,
+}
+
 impl Bucket {
     pub(super) fn new(config: BucketConfig, now: Instant) -> Self {
         Self {
@@ -81,6 +90,11 @@ impl Bucket {
         self.resets.take_if(|at| *at <= now);
         self.level = (self.level + gained).min(self.config.capacity);
         self.refilled = self.refilled.max(now);
+    }
+
+    pub(super) fn headroom(&self) -> Headroom {
+        let BucketConfig { capacity, per_second, replicas, .. } = self.config;
+        Headroom { level: self.level - f64::from(self.in_flight) * replicas, capacity, per_second, replicas }
     }
 
     /// Whether a new bucket would do as well.

@@ -10,7 +10,7 @@ use tokio::{
 };
 
 use super::{
-    bucket::{Bucket, Report},
+    bucket::{Bucket, Headroom, Report},
     limits::{self, Key, Limit, Limits},
     meters::Waiting,
     queue::{Lane, Place, Priority, Queue},
@@ -55,6 +55,11 @@ impl Pacer {
     pub(super) fn capacities(&self) -> impl Iterator<Item = (String, u32)> {
         let capacity = |limit: Limit| (limit.name().into(), self.0.lock().limits.of(limit).capacity as u32);
         [Limit::Principal, Limit::Global].into_iter().map(capacity)
+    }
+
+    pub(super) fn headroom(&self, route: &Route, token: &Token) -> Option<Headroom> {
+        let [narrowest, _] = limits::keys(route, token);
+        Some(self.0.lock().open(narrowest?)?.headroom())
     }
 
     /// Takes each token in turn, waiting for it until the deadline. Then it is taken all the same.

@@ -6,6 +6,8 @@ mod batch;
 mod calls;
 #[path = "layers/fakes.rs"]
 mod fakes;
+#[path = "layers/hold.rs"]
+mod hold;
 #[path = "layers/misses.rs"]
 mod misses;
 #[path = "layers/sending.rs"]
