@@ -57,6 +57,12 @@ class Driver:
         for disk, machine in zip(disks, machines, strict=True):
             expect(f"disks of {machine.name}", attached(self._stage, machine), {disk})
 
+    def detach_all(self, machines: Sequence[Machine]) -> None:
+        """Undoes `storm`, all at once."""
+        with ThreadPoolExecutor(len(machines)) as callers:
+            list(callers.map(self.detach, disk_names(machines), machines))
+        expect("VMs with a disk", sum(bool(attached(self._stage, each)) for each in machines), 0)
+
     def forced_detaches(self) -> int:
         return (self._stage.folder / "driver.log").read_text().count("retry with force detach")
 

@@ -13,10 +13,10 @@ from programs import expect
 from stage import Stage
 
 
-def _targets(stage: Stage) -> list[Machine]:
+def _targets(stage: Stage, count: int = 200) -> list[Machine]:
     """The same number of VMs from each scale set."""
     pools = stage.arm["scale_sets"]
-    each = (20 if stage.short else 200) // len(pools)
+    each = (20 if stage.short else count) // len(pools)
     return [vm for pool in pools for vm in instances(stage, pool)[:each]]
 
 
@@ -24,6 +24,11 @@ def _started(stage: Stage) -> Driver:
     disks = Driver(stage)
     disks.start()
     return disks
+
+
+def _let_quota_refill(stage: Stage) -> None:
+    """ARM's bucket for writes takes 20 s."""
+    time.sleep(0 if stage.short else 20)
 
 
 def one_set(stage: Stage) -> None:
@@ -41,6 +46,41 @@ def four_sets(stage: Stage) -> None:
     targets, disks = _targets(stage), _started(stage)
     with stage.row(f"{len(targets)} attaches in four sets, operations of 20 s"):
         disks.storm(targets)
+    _let_quota_refill(stage)
+    with stage.row(f"then {len(targets)} detaches of 20 s"):
+        disks.detach_all(targets)
+
+
+def retry_after(stage: Stage) -> None:
+    targets, disks = _targets(stage), _started(stage)
+    with stage.row(f"{len(targets)} attaches of 20 s, with a Retry-After of 1 s for polls"):
+        disks.storm(targets)
+
+
+def thousand(stage: Stage) -> None:
+    targets, disks = _targets(stage, 1000), _started(stage)
+    with stage.row(f"{len(targets):,} attaches of 20 s"):
+        disks.storm(targets)
+
+
+def mixed_lengths(stage: Stage) -> None:
+    targets, disks = _targets(stage), _started(stage)
+    with stage.row(f"{len(targets)} attaches of 2 s to {'20 s' if stage.short else '3 minutes'}"):
+        disks.storm(targets)
+
+
+def lone_attach(stage: Stage) -> None:
+    targets, disks = _targets(stage), _started(stage)
+    during, after = instances(stage, BUSY_POOL)[-2:]
+    with ThreadPoolExecutor() as beside:
+        storm = beside.submit(disks.storm, targets)
+        time.sleep(12)
+        stage.simulator("changes", {"action": "set_operation_duration", "duration": "2s"})
+        with stage.row("one attach of 2 s during a storm of long ones, whose calls count too"):
+            disks.attach(f"disk{len(targets)}", during)
+        storm.result()
+    with stage.row("one attach of 2 s just after it"):
+        disks.attach(f"disk{len(targets) + 1}", after)
 
 
 def beside_autoscaler(stage: Stage) -> None:
@@ -51,6 +91,12 @@ def beside_autoscaler(stage: Stage) -> None:
     with stage.row(title), ThreadPoolExecutor() as beside:
         growth = beside.submit(scaler.scale_up, 10)
         disks.storm(targets)
+        growth.result()
+    _let_quota_refill(stage)
+    title = f"then {len(targets)} detaches of 20 s while it adds 10 more"
+    with stage.row(title), ThreadPoolExecutor() as beside:
+        growth = beside.submit(scaler.scale_up, 10)
+        disks.detach_all(targets)
         growth.result()
 
 
@@ -103,17 +149,38 @@ def _both() -> None:
     autoscaler.prepare()
 
 
-def _estates(nodes: int, sets: int, seconds: int) -> tuple[list[str], list[str]]:
-    shared = [f"--scale-sets={sets}", "--disks=201", f"--operation-duration={seconds}s"]
+def _estates(nodes: int, sets: int, *flags: str, disks: int = 202) -> tuple[list[str], list[str]]:
+    shared = [f"--scale-sets={sets}", f"--disks={disks}", *flags]
     return [f"--nodes={nodes}", *shared], ["--nodes=40", *shared]
 
 
+# With no Retry-After, the driver polls at once and then every 5 s.
+OWN_PACE = "--poll-retry-after=0"
+QUICK = ["--operation-duration=4s", OWN_PACE]
+# 20 s, give or take a sixth.
+LONG = ["--operation-duration=16667ms", "--operation-spread=6667ms"]
+MIXED = ["--scale-sets=4", "--disks=200", "--operation-duration=2s", OWN_PACE]
 SMALL = ["--nodes=42", "--disks=40", "--operation-duration=4s"]
 
 JOBS = [
-    Job("disk-one-set", one_set, *_estates(1000, 1, 4), driver.prepare),
-    Job("disk-four-sets", four_sets, *_estates(1000, 4, 20), driver.prepare),
-    Job("disk-beside-autoscaler", beside_autoscaler, *_estates(1000, 4, 20), _both),
-    Job("disk-before-scale-up", before_scale_up, *_estates(990, 1, 4), _both),
+    Job("disk-one-set", one_set, *_estates(1000, 1, *QUICK), driver.prepare),
+    Job("disk-four-sets", four_sets, *_estates(1000, 4, *LONG, OWN_PACE), driver.prepare),
+    Job("disk-retry-after", retry_after, *_estates(1000, 4, *LONG), driver.prepare),
+    Job(
+        "disk-thousand",
+        thousand,
+        *_estates(1000, 4, *LONG, OWN_PACE, disks=1000),
+        driver.prepare,
+    ),
+    Job(
+        "disk-mixed-lengths",
+        mixed_lengths,
+        ["--nodes=1000", "--operation-spread=178s", *MIXED],
+        ["--nodes=40", "--operation-spread=18s", *MIXED],
+        driver.prepare,
+    ),
+    Job("disk-lone-attach", lone_attach, *_estates(1000, 4, *LONG, OWN_PACE), driver.prepare),
+    Job("disk-beside-autoscaler", beside_autoscaler, *_estates(1000, 4, *LONG, OWN_PACE), _both),
+    Job("disk-before-scale-up", before_scale_up, *_estates(990, 1, *QUICK), _both),
     Job("disk-outside-changes", outside_changes, SMALL, SMALL, driver.prepare),
 ]
