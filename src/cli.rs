@@ -1,12 +1,15 @@
 //! The command line.
 
+mod admin;
 mod connect;
 mod doctor;
 mod inventory;
 mod remote;
+mod report;
 mod serve;
 mod settings;
 mod terminal;
+mod top;
 
 use std::{
     io::{self, Write},
@@ -35,6 +38,10 @@ enum Command {
     Connect(connect::Args),
     /// Check a running proxy as a client would
     Doctor(doctor::Args),
+    /// Show who spends the quota, and on what
+    Top(top::Args),
+    /// Show what a proxy in shadow mode would have saved
+    Report(report::Args),
     /// List the node groups of a resource group
     Groups(inventory::GroupsArgs),
     /// Show the VM behind a node
@@ -70,6 +77,8 @@ fn run(command: Command) -> Result<(), BoxError> {
             Command::CheckConfig(settings) => check_config(&settings),
             Command::Connect(args) => connect::run(&args),
             Command::Doctor(args) => doctor::run(&args).await,
+            Command::Top(args) => top::run(&args).await,
+            Command::Report(args) => report::run(&args).await,
             Command::Groups(args) => inventory::groups(&args).await,
             Command::Node(args) => inventory::node(&args).await,
         }

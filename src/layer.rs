@@ -1,7 +1,9 @@
 //! The steps of a request, each a tower `Layer` and `Service`. `proxy` puts them in order.
 
+pub(crate) mod account;
 pub(crate) mod admit;
 pub(crate) mod batch;
+pub(crate) mod charge;
 pub(crate) mod check;
 pub(crate) mod classify;
 pub(crate) mod client_rules;

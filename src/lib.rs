@@ -17,6 +17,9 @@ mod store;
 mod quota;
 mod tombstones;
 mod upstream;
+mod usage;
+
+mod trial;
 
 mod polls;
 

@@ -105,6 +105,10 @@ impl Metrics {
         self.misses[cause as usize].inc();
     }
 
+    pub(crate) fn misses(&self) -> impl Iterator<Item = (MissCause, u64)> {
+        MissCause::VARIANTS.iter().copied().zip(self.misses.iter().map(IntCounter::get))
+    }
+
     pub(crate) fn invalidated(&self, cause: Cause) {
         self.invalidations.with_label_values::<&str>(&[cause.into()]).inc();
     }

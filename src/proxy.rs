@@ -12,20 +12,20 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{HeaderValue, Request, Response};
 use prometheus::IntGauge;
+use serde_json::{Value, json};
 use tokio::time::sleep;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use tower::{
-    Service, ServiceBuilder, ServiceExt,
-    util::{BoxCloneSyncService, Either},
-};
+use tower::{Service, ServiceBuilder, ServiceExt, util::BoxCloneSyncService};
 
 use crate::{
     Config, StartError, Transport,
     arm::{claims::Principal, effect::stamps_under, path::ArmPath},
     inventory::{self, Inventory},
     layer::{
+        account::Account,
         admit::admit,
         batch::Batch,
+        charge::Charge,
         check::CheckWrites,
         classify::Classify,
         client_rules::ClientRules,
@@ -57,7 +57,12 @@ use crate::{
     quota::Quota,
     store::{Entries, Store},
     tombstones::Tombstones,
+    trial::{StandIn, Trial, Twin},
     upstream::{Upstream, client},
+    usage::{
+        Usage,
+        summary::{Order, Summary},
+    },
 };
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
@@ -66,6 +71,11 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 #[derive(Clone)]
 pub struct Proxy {
     stack: Observe<Classify<BoxCloneSyncService<Call, Reply, Failure>>>,
+    /// The stack below `classify`, where a trial plays its calls to a twin.
+    calls: BoxCloneSyncService<Call, Reply, Failure>,
+    usage: Arc<Usage>,
+    /// Only in shadow mode.
+    trial: Option<Arc<Trial>>,
     entries: Arc<dyn Entries>,
     metrics: Arc<Metrics>,
     writes: TaskTracker,
@@ -103,13 +113,16 @@ impl Proxy {
         let is_live = !config.shadow;
         let stopping = CancellationToken::new();
         let polls = Polls::new(config, quota.clone(), stopping.clone(), &metrics);
+        let usage = Usage::start();
+        let trial = if is_live { None } else { Some(Self::start_trial(config, &metrics).await?) };
 
         // Three stacks, the innermost first. In each, top to bottom is the order in which a request travels.
 
         // One call to ARM.
         let send = ServiceBuilder::new()
             .option_layer(is_live.then(|| RetryReads::layer(config, &metrics)))
-            .option_layer(is_live.then(|| Pace::layer(quota.clone())))
+            .layer(Charge::layer(usage.clone()))
+            .layer(Pace::layer(quota.clone(), is_live))
             .layer(Collect::layer(config, entries.clone()))
             .layer(Trust::layer())
             .service(Upstream::new(config, transport, via.clone(), &metrics));
@@ -124,7 +137,7 @@ impl Proxy {
                 config.cache.entry_bytes(),
                 &metrics,
             ))
-            .option_layer(is_live.then(|| Paginate::layer(config)))
+            .layer(Paginate::layer(config))
             .service(send.clone());
         let fetch = ServiceBuilder::new()
             .layer(Prove::layer(send.clone(), &metrics))
@@ -132,8 +145,8 @@ impl Proxy {
             .layer(Coalesce::layer(&config.limits))
             // Below `coalesce`, so that a replica asks for one lease however many readers it has.
             .layer(Leasing::layer(peers))
-            .service(fill.clone());
-        let fetch = admit(waiters.clone(), if is_live { Either::Left(fetch) } else { Either::Right(fill) });
+            .service(fill);
+        let fetch = admit(waiters.clone(), fetch);
 
         // Every request.
         let tokens = Tokens::new(config.cache.token_bytes());
@@ -144,25 +157,28 @@ impl Proxy {
             .option_layer((is_live && config.quota.hold_polls).then(|| Hold::layer(polls)))
             // Above `links`, so that the links in each part are rewritten.
             .option_layer(is_live.then(|| Batch::layer(config, metrics.clone())))
+            .layer(Account::layer(usage.clone()))
             // Above the cache, so that nothing stored depends on a caller's Host.
             .layer(Links::layer(config))
             // Below `links`, so that it follows ARM's own links.
             .layer(Inventory::layer(config, tombstones.clone(), &metrics)?)
+            // Goes round all that follows, so callers get what they would get from ARM.
+            .option_layer(trial.clone().map(|trial| Shadow::layer(trial, admit(waiters.clone(), send.clone()))))
             // Moves a write's stamps before its response can reach the caller.
             .layer(Invalidate::layer(entries.clone(), metrics.clone(), writes.clone()))
             // Above `lookup`, to see which reads the cache answered.
-            .option_layer(is_live.then(|| RecordReads::layer(records.clone(), &metrics)))
-            .option_layer(is_live.then(|| Deletions::layer(tombstones.clone())))
+            .layer(RecordReads::layer(records.clone(), &metrics))
+            .layer(Deletions::layer(tombstones.clone()))
             // Below `record`, since no caller is given what a check reads. Below `invalidate`, which its 412 must reach.
-            .option_layer(is_live.then(|| CheckWrites::layer(config, records, &metrics)))
-            .option_layer(is_live.then(|| ClientRules::layer(lifetimes.clone(), &metrics)))
-            .option_layer(config.shadow.then(|| Shadow::layer(admit(waiters.clone(), send.clone()), &metrics)))
+            .layer(CheckWrites::layer(config, records, &metrics))
+            .layer(ClientRules::layer(lifetimes.clone(), &metrics))
             .layer(Lookup::layer(entries.clone(), tombstones, lifetimes, fetch))
             .service(admit(waiters, send));
+        let calls = BoxCloneSyncService::new(calls);
         let stack = ServiceBuilder::new()
             .layer(Observe::layer(metrics.clone()))
             .layer(Classify::layer(config, via, tokens))
-            .service(BoxCloneSyncService::new(calls));
+            .service(calls.clone());
 
         tokio::spawn(sweep(Arc::downgrade(&entries)));
         metrics
@@ -172,7 +188,19 @@ impl Proxy {
         let entry_bytes = metrics.gauge("cache_bytes", "Bytes that those entries hold.");
         let answer_bytes =
             metrics.gauge("answer_bytes", "Bytes of entries, evicted but unread ones too, and of fills.");
-        Ok(Self { stack, entries, metrics, writes, stopping, entry_count, entry_bytes, answer_bytes })
+        Ok(Self {
+            stack,
+            calls,
+            usage,
+            trial,
+            entries,
+            metrics,
+            writes,
+            stopping,
+            entry_count,
+            entry_bytes,
+            answer_bytes,
+        })
     }
 
     /// The same proxy for the callers at one address, who then share its bounds fairly with those at others.
@@ -180,6 +208,18 @@ impl Proxy {
         let mut proxy = self.clone();
         proxy.stack.inner_mut().peer = Some(address);
         proxy
+    }
+
+    /// Starts a trial, whose twin is a second proxy that caches as this one would.
+    async fn start_trial(config: &Config, metrics: &Metrics) -> Result<Arc<Trial>, StartError> {
+        let (stand_in, twin_config) = (StandIn::new(config), Trial::twin_config(config));
+        let twin = Box::pin(Self::with_transport(&twin_config, stand_in.clone().transport())).await?;
+        Ok(Trial::start(
+            config,
+            stand_in,
+            Twin { calls: twin.calls, usage: twin.usage, metrics: twin.metrics },
+            metrics,
+        ))
     }
 
     /// Answers one request.
@@ -197,6 +237,25 @@ impl Proxy {
         self.entry_bytes.set(bytes as i64);
         self.answer_bytes.set(self.memory().used() as i64);
         self.metrics.render()
+    }
+
+    /// Who spends the quota, as JSON.
+    pub fn usage(&self) -> Value {
+        json!(self.usage_summary(usize::MAX, Order::Recent))
+    }
+
+    pub(crate) fn usage_summary(&self, limit: usize, order: Order) -> Summary {
+        self.usage.summary(limit, order)
+    }
+
+    /// What the trial has found, as JSON. `None` outside shadow mode.
+    pub fn report(&self) -> Option<Value> {
+        self.trial.as_ref().map(|trial| json!(trial.report()))
+    }
+
+    /// The usage and metrics of the cache that answers or, in shadow mode, of the one that would.
+    pub(crate) fn cache_accounts(&self) -> (&Usage, &Metrics) {
+        self.trial.as_ref().map_or((&self.usage, &self.metrics), |trial| (&trial.twin().usage, &trial.twin().metrics))
     }
 
     /// Invalidates every entry at or under a resource id, and the lists that hold it.

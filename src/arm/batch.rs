@@ -57,7 +57,7 @@ impl Part<'_> {
     }
 
     /// The path and query, whatever host the URL names.
-    fn target(&self) -> &str {
+    pub(crate) fn target(&self) -> &str {
         match self.url.split_once("//") {
             Some((scheme, rest)) if scheme.ends_with(':') && !scheme.contains(['/', '?']) => {
                 &rest[rest.find(['/', '?']).unwrap_or(rest.len())..]

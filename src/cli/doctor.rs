@@ -2,6 +2,7 @@
 
 mod advice;
 mod report;
+mod survey;
 
 use std::path::PathBuf;
 
@@ -30,14 +31,25 @@ pub(super) struct Args {
     /// The subscription to read from [default: the first that the token can see]
     #[arg(long, value_name = "ID", value_parser = subscription_id)]
     subscription: Option<String>,
+    /// Measure how Azure pages and bills lists, in place of the checks. The URL may be Resource Manager's own
+    #[arg(long)]
+    survey: bool,
 }
 
 pub(super) async fn run(args: &Args) -> Result<(), BoxError> {
-    let token = remote::authorization()?;
+    let token = remote::authorization(TOKEN_VARIABLE)?;
     let doctor = Doctor(Remote::new(args.url.clone(), args.ca.as_deref())?);
+    if args.survey {
+        return survey::run(doctor, token, args.subscription.as_deref()).await;
+    }
     let mut report = Report::default();
     doctor.examine(token.as_ref(), args.subscription.as_deref(), &mut report).await;
     report.finish()
+}
+
+/// An error of [`Remote::get`], with what to do about it.
+pub(super) fn explained(error: &str, origin: &Origin) -> String {
+    advice::no_answer(error, origin).to_string()
 }
 
 struct Doctor(Remote);

@@ -5,14 +5,14 @@ use std::{
     path::PathBuf,
 };
 
-use comfy_table::{Table, presets};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use tower::BoxError;
 
 use super::{
+    doctor::explained,
     remote::{Remote, TOKEN_VARIABLE, authorization},
-    terminal::printable,
+    terminal::{self, Format, printable},
 };
 use crate::{
     Origin,
@@ -98,12 +98,6 @@ struct Common {
     output: Format,
 }
 
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Format {
-    Table,
-    Json,
-}
-
 pub(super) async fn groups(args: &GroupsArgs) -> Result<(), BoxError> {
     let nodes = args.nodes.iter().map(|spec| ("nodes", spec.to_string()));
     let discover = args.discover.iter().map(|spec| ("discover", spec.to_string()));
@@ -123,13 +117,18 @@ pub(super) async fn node(args: &NodeArgs) -> Result<(), BoxError> {
     query.push(("ips", args.ips.to_string()));
     let answer = args.common.ask(&format!("nodes/{}", args.name), query).await?;
     answer.get("state").ok_or_else(|| args.common.not_an_inventory())?;
-    let rows = NODE_ROWS.iter().filter_map(|(label, field)| Some([(*label).to_owned(), cell(answer.get(field)?)]));
+    let mut shown = answer.clone();
+    // The API uses the controller manager's word, which covers every VM that is in no scale set.
+    if answer["managedBy"] == "availabilitySet" && answer["availabilitySet"].is_null() {
+        shown["managedBy"] = "nothing (a standalone VM)".into();
+    }
+    let rows = NODE_ROWS.iter().filter_map(|(label, field)| Some([(*label).to_owned(), cell(shown.get(field)?)]));
     args.common.print(&answer, rows)
 }
 
 impl Common {
     async fn ask(&self, route: &str, mut query: Vec<(&str, String)>) -> Result<Value, BoxError> {
-        let token = authorization()?.ok_or_else(|| {
+        let token = authorization(TOKEN_VARIABLE)?.ok_or_else(|| {
             let command = "az account get-access-token --query accessToken --output tsv";
             format!("set {TOKEN_VARIABLE} to a token for Resource Manager, such as `{command}` prints")
         })?;
@@ -138,7 +137,8 @@ impl Common {
         let Self { subscription, resource_group, .. } = self;
         let target =
             format!("/_armcache/v1/subscriptions/{subscription}/resourceGroups/{resource_group}/{route}?{query}");
-        let response = Remote::new(self.endpoint.clone(), self.ca.as_deref())?.get(&target, Some(&token)).await?;
+        let response = Remote::new(self.endpoint.clone(), self.ca.as_deref())?.get(&target, Some(&token)).await;
+        let response = response.map_err(|error| explained(&error.to_string(), &self.endpoint))?;
         if !response.status().is_success() {
             let ArmError { code, message, .. } = ArmError::parse(response.body());
             let parts: Vec<_> = [Some(response.status().to_string()), code, message].into_iter().flatten().collect();
@@ -153,16 +153,8 @@ impl Common {
 
     fn print<const N: usize>(&self, answer: &Value, rows: impl Iterator<Item = [String; N]>) -> Result<(), BoxError> {
         let text = match self.output {
-            // JSON itself escapes only the controls below a space.
-            Format::Json => format!("{answer:#}").split('\n').map(printable).collect::<Vec<_>>().join("\n"),
-            Format::Table => {
-                let mut table = Table::new();
-                table.load_style(presets::NOTHING).add_rows(rows);
-                for column in table.column_iter_mut() {
-                    column.set_padding((0, 2));
-                }
-                table.trim_fmt()
-            }
+            Format::Json => terminal::json(answer),
+            Format::Table => terminal::table(rows, 0),
         };
         Ok(writeln!(io::stdout(), "{text}")?)
     }

@@ -3,7 +3,7 @@
 use std::{path::Path, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderValue, Request, Response, header};
+use http::{HeaderMap, HeaderValue, Request, Response, header};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{
@@ -23,6 +23,8 @@ const LARGEST_ANSWER: usize = 256 << 20;
 pub(super) struct Remote {
     pub(super) origin: Origin,
     client: Client<HttpsConnector<HttpConnector>, Empty<Bytes>>,
+    /// Sent with every request.
+    pub(super) headers: HeaderMap,
 }
 
 impl Remote {
@@ -32,7 +34,8 @@ impl Remote {
         let own = local.ca_file().ok().filter(|file| file.exists());
         let tls = client_config(&origin, ca.or(own.as_deref()))?;
         let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_all_versions().build();
-        Ok(Self { origin, client: Client::builder(TokioExecutor::new()).build(connector) })
+        let headers = HeaderMap::from_iter([(header::USER_AGENT, HeaderValue::from_static("armcache"))]);
+        Ok(Self { origin, client: Client::builder(TokioExecutor::new()).build(connector), headers })
     }
 
     /// GETs a path and query. An error names every cause.
@@ -40,9 +43,8 @@ impl Remote {
         if token.is_some() && !self.origin.is_tls() && !self.origin.is_loopback() {
             return Err(format!("{}: will not send a token in clear beyond loopback", self.origin).into());
         }
-        let mut request = Request::get(format!("{}{target}", self.origin))
-            .header(header::USER_AGENT, "armcache")
-            .body(Empty::new())?;
+        let mut request = Request::get(format!("{}{target}", self.origin)).body(Empty::new())?;
+        *request.headers_mut() = self.headers.clone();
         request.headers_mut().extend(token.map(|token| (header::AUTHORIZATION, token.clone())));
         let exchange = async {
             let (head, body) = self.client.request(request).await?.into_parts();
@@ -56,12 +58,12 @@ impl Remote {
     }
 }
 
-/// The `Authorization` header for the token in the environment, pasted with or without `Bearer` and quotes.
-pub(super) fn authorization() -> Result<Option<HeaderValue>, BoxError> {
-    let text = std::env::var(TOKEN_VARIABLE).unwrap_or_default();
+/// The `Authorization` header for the token in a variable, pasted with or without `Bearer` and quotes.
+pub(super) fn authorization(variable: &str) -> Result<Option<HeaderValue>, BoxError> {
+    let text = std::env::var(variable).unwrap_or_default();
     let Some(token) = text.trim().trim_matches('"').split_whitespace().next_back() else { return Ok(None) };
     let mut value =
-        HeaderValue::try_from(format!("Bearer {token}")).map_err(|_| format!("{TOKEN_VARIABLE} is not a token"))?;
+        HeaderValue::try_from(format!("Bearer {token}")).map_err(|_| format!("{variable} is not a token"))?;
     value.set_sensitive(true);
     Ok(Some(value))
 }

@@ -5,7 +5,11 @@ use std::io::{self, IsTerminal, Write};
 use tokio::signal::unix::{SignalKind, signal};
 use tower::BoxError;
 use tracing::Level;
-use tracing_subscriber::{filter::Targets, fmt, prelude::*};
+use tracing_subscriber::{
+    filter::{LevelFilter, Targets},
+    fmt,
+    prelude::*,
+};
 
 use crate::{
     Config, Server,
@@ -13,7 +17,7 @@ use crate::{
 };
 
 pub(super) async fn run(config: &Config) -> Result<(), BoxError> {
-    start_logging(&config.log)?;
+    start_logging(&config.log, config.shadow)?;
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         tracing::warn!(%error, "cannot raise the limit on open files");
     }
@@ -45,10 +49,16 @@ fn announce(config: &Config, server: &Server) -> io::Result<()> {
     writeln!(io::stdout(), "{}", lines.join("\n"))
 }
 
-fn start_logging(config: &LogConfig) -> Result<(), BoxError> {
+fn start_logging(config: &LogConfig, is_shadow: bool) -> Result<(), BoxError> {
     let level: Level = config.level.parse()?;
     // Libraries stay at warnings: below that, they print whole requests.
-    let filter = Targets::new().with_target("armcache", level).with_default(level.min(Level::WARN));
+    let mut filter = Targets::new().with_target("armcache", level).with_default(level.min(Level::WARN));
+    if is_shadow {
+        // The trial's twin runs the cache's layers, whose lines would tell of things that did not happen.
+        filter = filter
+            .with_targets(["layer", "quota", "tombstones"].map(|name| (format!("armcache::{name}"), LevelFilter::OFF)))
+            .with_targets(["observe", "charge", "links"].map(|name| (format!("armcache::layer::{name}"), level)));
+    }
     let lines = fmt::layer().with_writer(io::stderr).with_target(false);
     let lines = match config.format {
         LogFormat::Text => lines.with_ansi(io::stderr().is_terminal()).boxed(),

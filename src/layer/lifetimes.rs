@@ -36,10 +36,8 @@ impl Lifetimes {
     pub(crate) fn new(config: &Config) -> Self {
         let lifetime = |kind: TypeId| Lifetime {
             ttl: config.ttl.of(kind),
-            // In shadow mode, callers get ARM's own errors.
-            outlives_errors: !config.shadow
-                && (kind.class == Class::Catalog
-                    || kind.lineage().any(|kind| config.cache.stale_on_error.contains(&TypeName(kind)))),
+            outlives_errors: kind.class == Class::Catalog
+                || kind.lineage().any(|kind| config.cache.stale_on_error.contains(&TypeName(kind))),
         };
         Self {
             by_type: TypeId::all().map(lifetime).collect(),

@@ -22,12 +22,14 @@ const REFUSAL_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 pub(crate) struct Pace<S> {
     quota: Arc<Quota>,
+    /// False in shadow mode, where answers move only the metrics.
+    holds_reads: bool,
     inner: S,
 }
 
 impl<S> Pace<S> {
-    pub(crate) fn layer(quota: Arc<Quota>) -> impl Layer<S, Service = Self> + use<S> {
-        layer_fn(move |inner| Self { quota: quota.clone(), inner })
+    pub(crate) fn layer(quota: Arc<Quota>, holds_reads: bool) -> impl Layer<S, Service = Self> + use<S> {
+        layer_fn(move |inner| Self { quota: quota.clone(), holds_reads, inner })
     }
 }
 
@@ -35,10 +37,10 @@ impl<S: Inner> Service<Call> for Pace<S> {
     forward_to_inner!(Reply);
 
     fn call(&mut self, call: Call) -> Answer {
-        let (quota, inner) = (self.quota.clone(), self.inner.clone());
+        let (quota, holds_reads, inner) = (self.quota.clone(), self.holds_reads, self.inner.clone());
         Box::pin(async move {
             // Writes have buckets of their own, so they are never held.
-            let clearance = match call.token.as_ref().filter(|_| is_read(&call.route)) {
+            let clearance = match call.token.as_ref().filter(|_| holds_reads && is_read(&call.route)) {
                 Some(token) => Some(quota.clear(&call, token).await?),
                 None => None,
             };

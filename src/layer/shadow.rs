@@ -1,72 +1,126 @@
-//! Shadow mode: callers get ARM's own answers, and the cache's are only judged against them.
+//! Shadow mode: callers get ARM's own answers as they come, and the trial gets a copy of each exchange.
 
-use http::header;
-use prometheus::IntCounterVec;
-use serde_json::Value;
-use tower::{Layer, Service, ServiceExt, layer::layer_fn};
-
-use crate::{
-    message::{Answer, Call, Failure, Inner, Outcome, Reply, forward_to_inner},
-    metrics::{Metrics, type_label},
-    task::offload,
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
 };
 
-/// Larger bodies are compared as bytes only: parsed, they take many times their size.
-const LARGEST_PARSED: usize = 1 << 20;
+use bytes::Bytes;
+use http::header;
+use http_body::{Frame, SizeHint};
+use tokio::time::Instant;
+use tower::{BoxError, Layer, Service, layer::layer_fn};
+
+use crate::{
+    message::{Answer, Body, Call, Failure, Inner, Reply, body, forward_to_inner},
+    trial::{Exchange, Recording, Trial},
+};
 
 #[derive(Clone)]
-pub(crate) struct Shadow<D, S> {
-    /// Asks ARM for what the cache has answered.
-    direct: D,
-    reads: IntCounterVec,
+pub(crate) struct Shadow<S> {
+    trial: Arc<Trial>,
     inner: S,
 }
 
-impl<D: Clone, S> Shadow<D, S> {
-    pub(crate) fn layer(direct: D, metrics: &Metrics) -> impl Layer<S, Service = Self> + use<D, S> {
-        let help = "Cacheable reads in shadow mode: a miss, or a hit that was the same as ARM's answer, different, or unchecked.";
-        let reads = metrics.counters("shadow_reads_total", help, &["type", "result"]);
-        layer_fn(move |inner| Self { direct: direct.clone(), reads: reads.clone(), inner })
+/// Gives the exchange to the trial however it ends.
+struct Recorder {
+    trial: Arc<Trial>,
+    exchange: Option<Exchange>,
+}
+
+/// A body that is copied on its way to the caller.
+struct Tee {
+    body: Body,
+    length: Option<usize>,
+    /// The answer so far. `None` once it is whole, or too large to keep.
+    copy: Option<(Recording, Vec<u8>, Recorder)>,
+}
+
+impl<S: Clone> Shadow<S> {
+    /// Sends every call to `direct`, and none to the service that it is put over.
+    pub(crate) fn layer<Cache>(trial: Arc<Trial>, direct: S) -> impl Layer<Cache, Service = Self> + use<S, Cache> {
+        layer_fn(move |_| Self { trial: trial.clone(), inner: direct.clone() })
     }
 }
 
-impl<D: Inner, S: Inner> Service<Call> for Shadow<D, S> {
+impl<S: Inner> Service<Call> for Shadow<S> {
     forward_to_inner!(Reply);
 
-    fn call(&mut self, mut call: Call) -> Answer {
-        call.headers.remove(header::ACCEPT_ENCODING);
-        let (answer, direct, reads) = (self.inner.call(call.clone()), self.direct.clone(), self.reads.clone());
+    fn call(&mut self, call: Call) -> Answer {
+        let (exchange, arrived) = (Exchange::begin(&call, self.trial.memory.reservation()), call.arrived);
+        let recorder = Recorder { trial: self.trial.clone(), exchange: Some(exchange) };
+        let answer = self.inner.call(call);
         Box::pin(async move {
-            let (cached, route) = (answer.await?, call.route.clone());
-            let count = |result| reads.with_label_values(&[type_label(route.kind), result]).inc();
-            if !matches!(cached.outcome, Outcome::Hit | Outcome::Member | Outcome::Tombstone) {
-                if cached.outcome == Outcome::Miss {
-                    count("miss");
-                }
-                return Ok(cached);
-            }
-            let mut real = direct.oneshot(call).await?;
-            if real.status().is_server_error() || real.status() == 429 {
-                count("unchecked");
-            } else if is_same(&mut real, cached).await? {
-                count("same");
+            let mut recorder = recorder;
+            let mut reply = answer.await.inspect_err(|failure| {
+                // ARM never got it.
+                recorder.exchange.take_if(|_| matches!(failure, Failure::Overloaded(_)));
+            })?;
+            let Some(exchange) = &mut recorder.exchange else { return Ok(reply) };
+            let mut head = Recording::of(&reply.response, arrived.elapsed());
+            if reply.throttled_for.is_some() {
+                exchange.note_refusal();
+            } else if !exchange.needs_body(reply.status()) {
+                exchange.answer = Some(head);
+            } else if let Some(body) = body::in_memory(reply.response.body()) {
+                head.body = body;
+                exchange.answer = Some(head);
             } else {
-                tracing::info!(resource = route.path.as_str(), "a hit would have differed from ARM's answer");
-                count("different");
+                let length = reply.response.headers().get(header::CONTENT_LENGTH);
+                let length = length.and_then(|length| length.to_str().ok()?.parse().ok());
+                let copy = Some((head, Vec::new(), recorder));
+                reply.response = reply.response.map(|body| body::streamed(Tee { body, length, copy }));
             }
-            Ok(real)
+            Ok(reply)
         })
     }
 }
 
-async fn is_same(real: &mut Reply, mut cached: Reply) -> Result<bool, Failure> {
-    let Some(ours) = cached.read(usize::MAX).await? else { return Ok(false) };
-    // Leaves room for ARM's indentation, which a member of a list may lack.
-    let Some(arms) = real.read(ours.len() * 2 + LARGEST_PARSED).await? else { return Ok(false) };
-    let is_same_json = move || {
-        let parse = |json: &[u8]| (json.len() <= LARGEST_PARSED).then(|| serde_json::from_slice::<Value>(json).ok())?;
-        ours == arms || parse(&ours).is_some_and(|ours| Some(ours) == parse(&arms))
-    };
-    Ok(real.response.status() == cached.response.status()
-        && offload(http_body::Body::size_hint(real.response.body()).lower() as usize, is_same_json).await)
+impl Drop for Recorder {
+    fn drop(&mut self) {
+        if let Some(mut exchange) = self.exchange.take() {
+            exchange.ended = Instant::now();
+            self.trial.record(exchange);
+        }
+    }
+}
+
+impl Tee {
+    /// `None` stands for the end, which a server does not wait for once it has the promised length.
+    fn note(&mut self, data: Option<&Bytes>) {
+        let Some((mut answer, mut bytes, mut recorder)) = self.copy.take() else { return };
+        let length = bytes.len() + data.map_or(0, Bytes::len);
+        let fits = length <= recorder.trial.largest_body;
+        let Some(exchange) = recorder.exchange.as_mut().filter(|_| fits) else { return };
+        if !exchange.memory.grow_to(length) {
+            return;
+        }
+        bytes.extend_from_slice(data.map_or(&[], |data| data));
+        if data.is_none() || Some(length) == self.length {
+            answer.body = bytes.into_boxed_slice().into();
+            exchange.answer = Some(answer);
+        } else {
+            self.copy = Some((answer, bytes, recorder));
+        }
+    }
+}
+
+impl http_body::Body for Tee {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
+        match &frame {
+            Some(Ok(frame)) => self.note(frame.data_ref()),
+            Some(Err(_)) => self.copy = None,
+            None => self.note(None),
+        }
+        Poll::Ready(frame)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
 }

@@ -1,4 +1,7 @@
-//! The admin port: probes, metrics, and listing and purging entries.
+//! The admin port: probes, metrics, reports, and listing and purging entries.
+
+mod page;
+mod reports;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -35,6 +38,8 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 /// Ends a connection whose caller does not read. Scrapers just reconnect.
 const CONNECTION_LIFE: Duration = Duration::from_secs(600);
 const DEFAULT_ENTRY_LIMIT: usize = 1000;
+const NO_ROUTE: &str =
+    "this is armcache's admin port, which has /, /usage, /report, /entries, /metrics, /healthz and /readyz";
 
 struct Admin {
     proxy: Proxy,
@@ -55,10 +60,15 @@ pub(super) fn router(config: &Config, proxy: Proxy, stopping: CancellationToken)
     let admin = Arc::new(Admin { proxy, token, stopping });
     Router::new()
         .route("/entries", get(list).delete(purge))
+        .route("/usage", get(reports::usage))
+        .route("/report", get(reports::trial))
+        .route("/status", get(reports::status))
         .route_layer(from_fn_with_state(admin.clone(), operators_only))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics))
+        .merge(page::routes())
+        .fallback(async || error_response(StatusCode::NOT_FOUND, "NotFound", NO_ROUTE).into_response())
         .with_state(admin)
 }
 

@@ -1,4 +1,4 @@
-//! In shadow mode callers get ARM's answers, and the metrics tell what the cache would have done.
+//! In shadow mode callers get ARM's answers, and ARM gets their calls and no others.
 
 use serde_json::json;
 use wiremock::ResponseTemplate;
@@ -9,12 +9,8 @@ async fn shadowed() -> Wired {
     Wired::with(config("shadow = true")).await
 }
 
-fn verdicts(rig: &Wired) -> [f64; 4] {
-    ["miss", "same", "different", "unchecked"].map(|result| rig.metric("shadow_reads_total", &[("result", result)]))
-}
-
 #[tokio::test]
-async fn every_read_is_forwarded_and_each_would_be_hit_is_judged() {
+async fn every_read_is_forwarded_once() {
     let rig = shadowed().await;
     for (status, body) in [
         (200, r#"{"a":1,"b":2}"#),
@@ -28,11 +24,11 @@ async fn every_read_is_forwarded_and_each_would_be_hit_is_judged() {
         let reply = rig.caller.get(&vm()).await;
         assert_eq!((reply.status.as_u16(), &reply.body[..], reply.is_hit()), (status, body.as_bytes(), false));
     }
-    assert_eq!((rig.calls().await, verdicts(&rig)), (6, [1.0, 2.0, 2.0, 1.0]));
+    assert_eq!(rig.calls().await, 6);
 }
 
 #[tokio::test]
-async fn read_after_a_write_is_a_miss_and_the_write_goes_out_untouched() {
+async fn write_goes_out_untouched_and_unchecked() {
     let rig = shadowed().await;
     rig.on("GET", &vm(), ok(json!({"etag": "\"1\""})).insert_header("etag", "\"1\""));
     rig.caller.get(&vm()).await;
@@ -40,8 +36,7 @@ async fn read_after_a_write_is_a_miss_and_the_write_goes_out_untouched() {
     rig.caller.put(&vm(), &json!({})).await;
     assert!(!rig.last_request().await.headers.contains_key("if-match"));
     rig.caller.get(&vm()).await;
-    rig.caller.get(&format!("{GROUP}/resources")).await;
-    assert_eq!(verdicts(&rig), [2.0, 1.0, 0.0, 0.0]);
+    assert_eq!(rig.calls().await, 4);
 }
 
 #[tokio::test]

@@ -63,6 +63,8 @@ async fn node_prints_a_table_or_json() {
     }
     let node = shell.json("node plain --extra-resource-group far --output json").await;
     assert_eq!(fields(&node, &["id", "state"]), json!([far, "present"]));
+    let (table, _) = shell.run("node plain --extra-resource-group far").await.unwrap();
+    assert!(table.contains("a standalone VM") && !table.contains("availabilitySet"), "{table}");
     assert!(shell.run("node plain --extra-resource-group far --skip-plain-vms").await.is_err());
 }
 

@@ -1,5 +1,7 @@
 //! Each layer by itself, over a fake inner service. `src/layer.rs` mounts this, since the layers are private.
 
+#[path = "layers/accounts.rs"]
+mod accounts;
 #[path = "layers/batch.rs"]
 mod batch;
 #[path = "layers/calls.rs"]

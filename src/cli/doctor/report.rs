@@ -11,6 +11,8 @@ pub(super) enum Finding {
     Skipped(String),
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{}; {fix}", printable(.symptom))]
 pub(super) struct Fault {
     symptom: String,
     fix: String,

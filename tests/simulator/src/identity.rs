@@ -199,6 +199,7 @@ fn jwt(principal: &str, serial: &str, lifetime: Duration) -> String {
         "sub": object_id(principal),
         "appid": if is_client_id { principal.to_owned() } else { guid(principal) },
         "idtyp": "app",
+        "xms_mirid": format!("/subscriptions/s/resourcegroups/g/providers/Microsoft.ManagedIdentity/userAssignedIdentities/{principal}"),
         "uti": filler(serial, 22),
         "aio": filler(principal, 600),
         "ver": "1.0",

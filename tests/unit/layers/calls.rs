@@ -27,9 +27,8 @@ use crate::{
         lookup::Lookup,
         observe::Observe,
         record::RecordReads,
-        shadow::Shadow,
     },
-    message::{Addressed, Budget, Call, Failure, Outcome, Reply},
+    message::{Addressed, Budget, Call, Failure, Outcome},
 };
 
 #[tokio::test]
@@ -157,15 +156,6 @@ async fn lookup_fetches_a_read_once_and_passes_on_what_is_not_cacheable() {
         assert_eq!(send(&lookup, get(path)).await.outcome, outcome);
     }
     assert_eq!((fetched.lock().len(), passed.lock().len()), (1, 1));
-}
-
-#[tokio::test(start_paused = true)]
-async fn shadow_gives_arms_answer_in_place_of_a_hit() {
-    let (metrics, (arm, _)) = (Parts::new().await.metrics, answering(200, json!({"from": "arm"})));
-    let (cache, _) = fake(|_, _| Ok(Reply { outcome: Outcome::Hit, ..reply(200, &json!({"from": "cache"})) }));
-    let reply = send(&Shadow::layer(arm, &metrics).layer(cache), get(&address("a"))).await;
-    assert_eq!(json_of(&reply)["from"], "arm");
-    assert!(metrics.render().contains(r#"result="different""#));
 }
 
 #[tokio::test(start_paused = true)]

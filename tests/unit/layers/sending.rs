@@ -27,7 +27,7 @@ async fn retry_sends_a_read_again_and_never_a_write() {
 async fn pace_holds_the_next_read_until_a_429_is_over() {
     let (parts, wait) = (Parts::new().await, Duration::from_secs(7));
     let (inner, _) = answering(429, json!({"error": {"message": "Please try again after '7' seconds."}}));
-    let pace = Pace::layer(Arc::new(Quota::new(&parts.config, &parts.metrics, None))).layer(inner);
+    let pace = Pace::layer(Arc::new(Quota::new(&parts.config, &parts.metrics, None)), true).layer(inner);
     assert_eq!(send(&pace, get(&address("a"))).await.throttled_for, Some(wait));
     let began = Instant::now();
     send(&pace, get(&address("a"))).await;
