@@ -1,9 +1,11 @@
 """Runs the debug binaries and the tools around them, on loopback."""
 
 import os
+import re
 import socket
 import subprocess
 import time
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,7 +18,7 @@ SIMULATOR = BUILT / "examples/simulator"
 PATIENCE_SECONDS = 120
 
 
-def run(*command, env=None, cwd=ROOT):
+def run(*command: str | Path, env: Mapping[str, str] | None = None, cwd: Path = ROOT) -> str:
     """Returns the command's output. Its error output is in the AssertionError if it fails."""
     done = subprocess.run(command, env=env, cwd=cwd, capture_output=True, text=True, check=False)
     if done.returncode != 0:
@@ -25,7 +27,7 @@ def run(*command, env=None, cwd=ROOT):
 
 
 @contextmanager
-def serve(log, *command):
+def serve(log: Path, *command: str | Path) -> Iterator[subprocess.Popen[bytes]]:
     """Runs a server that takes no setting and no proxy from the environment."""
     with log.open("w") as output:
         process = subprocess.Popen(
@@ -38,16 +40,18 @@ def serve(log, *command):
         process.wait()
 
 
-def await_line(process, log, pattern):
+def await_line(
+    process: subprocess.Popen[bytes], log: Path, pattern: re.Pattern[str]
+) -> re.Match[str]:
     """The first match of a compiled pattern in a server's log."""
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not (found := pattern.search(log.read_text())):
         if process.poll() is not None or time.monotonic() > deadline:
-            raise AssertionError(f"{process.args[0]} did not start:\n{log.read_text()}")
+            raise AssertionError(f"{log.stem} did not start:\n{log.read_text()}")
         time.sleep(0.05)
     return found
 
 
-def free_port():
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+        return int(listener.getsockname()[1])
