@@ -1,7 +1,7 @@
 //! Shows what armcache saves, with no Azure account: `cargo run --release --example demo`.
 //!
 //! A modelled controller reads the NIC of each of 1,000 nodes from a simulated ARM on loopback, first
-//! directly and then through the proxy.
+//! directly and then through the proxy. In a terminal it goes on, so that the status page can be watched.
 
 // The savings benchmark's model of a controller.
 #[path = "../benches/savings/answer.rs"]
@@ -19,7 +19,9 @@ mod sweep;
 use std::{
     error::Error,
     future::pending,
+    io::{self, IsTerminal},
     net::Ipv4Addr,
+    process::{Command, Stdio},
     sync::atomic::Ordering::Relaxed,
     time::{Duration, Instant},
 };
@@ -31,6 +33,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use crate::{client::Target, cluster::Cluster};
 
 const NODES: u64 = 1000;
+const PAUSE: Duration = Duration::from_secs(10);
 
 struct Run {
     name: &'static str,
@@ -54,6 +57,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     })
     .await?;
     let proxy_url = format!("http://{}", proxy.address());
+    let page = format!("http://{}/", proxy.admin_address());
     tokio::spawn(proxy.run(pending()));
 
     println!("A controller reads the NIC of each of {NODES} nodes, 8 at a time, from a simulated Azure");
@@ -69,7 +73,26 @@ async fn main() -> Result<(), Box<dyn Error>> {
     }
     println!("\nA sweep like this is where armcache saves most; an idle cluster saves almost nothing.");
     println!("To measure real clients, run `benches/clients/run`.");
+
+    if io::stdout().is_terminal() {
+        println!(
+            "\nThe controller now repeats its sweep. Watch it on the status page, and stop with Ctrl-C:\n\n  {page}"
+        );
+        open_in_browser(&page);
+        let target = Target::new(&arm, proxy_url, Duration::ZERO);
+        loop {
+            tokio::time::sleep(PAUSE).await;
+            sweep::plain(&cluster, &target, &ProgressBar::hidden()).await;
+        }
+    }
     Ok(())
+}
+
+/// Only on a desktop. The printed link serves elsewhere, and if this fails.
+fn open_in_browser(url: &str) {
+    if ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| std::env::var_os(name).is_some()) {
+        let _ = Command::new("xdg-open").arg(url).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+    }
 }
 
 async fn play(name: &'static str, endpoint: &str, arm: &Simulator, cluster: &Cluster) -> Result<Run, Box<dyn Error>> {
