@@ -17,6 +17,7 @@ from catalogue import JOBS
 from install import ROOT, Binaries
 from job import SkippedError, named_program
 from programs import CheckError, run, tool
+from projection import Projection, projections
 from report import Pair, table
 from trial import Trial
 
@@ -45,9 +46,21 @@ def main() -> int:
 
         sides = SIDES[options.side]
         trials = [Trial(*case, side, options.short) for case in cases for side in sides]
+        if options.shadow:
+            trials = [
+                Trial(*case, True, options.short, on) for case in cases for on in (True, False)
+            ]
         # Unlike an executor, this pool does not wait for its work after an interrupt.
         with ThreadPool(options.parallel) as pool:
             endings = pool.map(finished, trials, chunksize=1)
+
+        if options.shadow:
+            if not all(endings):
+                return 1
+            runs = zip(trials[::2], trials[1::2], strict=True)
+            found = [Projection.of(a.job, results / a.name, results / b.name) for a, b in runs]
+            print(projections(found))
+            return 0 if all(each.passed for each in found) else 1
 
         pairs = []
         for case in cases:
@@ -71,6 +84,7 @@ def _options() -> argparse.Namespace:
     add("--parallel", type=_count, default=1, metavar="N", help="runs at a time [1]")
     add("--results", type=Path, metavar="DIR", help="keep logs there, and reuse finished runs")
     add("--side", choices=SIDES, default="both", help="with --results, run one side only")
+    add("--shadow", action="store_true", help="compare shadow mode's projection with the cache")
     options = parser.parse_args()
     if options.side != "both" and not options.results:
         parser.error("--side needs --results")

@@ -26,10 +26,15 @@ def table(pairs: list[Pair]) -> str:
         ways = ", ".join(worse(pair.direct, pair.proxied)).upper()
         cells.append([*work, *map(_cell, sides.values()), ways])
         notes += [f"{', '.join(work)}, {side}: {r.wrong}" for side, r in sides.items() if r.wrong]
+    legend = "Cells are ARM calls / 429s from ARM / seconds."
+    return "\n".join([legend, "", markdown(cells), "", *notes])
+
+
+def markdown(cells: list[list[str]]) -> str:
+    """The first row is the heading."""
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    cells.insert(1, ["-" * width for width in widths])
-    lines = [f"| {' | '.join(map(str.ljust, line, widths))} |" for line in cells]
-    return "\n".join(["Cells are ARM calls / 429s from ARM / seconds.", "", *lines, "", *notes])
+    rows = [cells[0], ["-" * width for width in widths], *cells[1:]]
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
 
 
 def _cell(row: Row) -> str:

@@ -13,6 +13,7 @@ from catalogue import JOBS
 from gateway import LOOPBACK
 from install import Binaries
 from programs import CheckError, expect, run, tool
+from projection import keep_totals
 from row import Row
 from stage import ARM_HOST, LOGIN_HOST, staged
 
@@ -28,10 +29,11 @@ class Trial:
     page_size: int
     proxied: bool
     short: bool
+    shadow: bool = False
 
     @property
     def name(self) -> str:
-        side = "proxied" if self.proxied else "direct"
+        side = "shadow" if self.shadow else "proxied" if self.proxied else "direct"
         return f"{self.job}{'-short' * self.short}-{self.page_size}-{side}"
 
     def rows(self, results: Path) -> list[Row] | None:
@@ -59,9 +61,10 @@ class Trial:
             *(job.short_estate if self.short else job.estate),
             f"--scale-set-page-size={self.page_size}",
         ]
-        proxy_flags = job.proxy_flags if self.proxied else None
+        proxy_flags = [*job.proxy_flags, *["--shadow"] * self.shadow] if self.proxied else None
         with staged(binaries, folder, flags, proxy_flags, short=self.short) as stage:
             job.play(stage)
+            keep_totals(stage, shadow=self.shadow)
         (folder / "rows.json").write_text(json.dumps([asdict(row) for row in stage.rows]))
 
 
