@@ -114,12 +114,11 @@ impl<S: Inner> Check<S> {
             reply.outcome = Outcome::GuardedWrite;
         }
         if reply.status().is_success() && self.call.route.path.group().is_some() {
-            if self.call.method == Method::DELETE {
-                // After a 204 it was gone already, which a hit may have hidden.
-                if reply.status() != StatusCode::NO_CONTENT {
-                    self.add(record_id("deleted"), &|| Event::Deleted).await;
-                }
-            } else if let Some(etag) = etag {
+            // After a 204 it was gone already, which a hit may have hidden.
+            if self.call.method == Method::DELETE && reply.status() != StatusCode::NO_CONTENT {
+                self.add(record_id("deleted"), &|| Event::Deleted).await;
+            }
+            if let Some(etag) = etag {
                 self.add(record_id(("matched", &etag)), &|| Event::Matched(etag.clone())).await;
             } else if let Some(fields) = passed.filter(|fields| !fields.is_empty()) {
                 self.add(record_id(("wrote", &fields)), &|| Event::Wrote(fields.clone())).await;

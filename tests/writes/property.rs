@@ -242,6 +242,7 @@ impl Run {
         let reply = program.get(source).await;
         let mut log = self.log.lock();
         log.reads[position].3 = log.tick();
+        println!("{began}..{}: {} reads {source}: {}", log.clock, program.agent, reply.cache_status());
         (began, subject.find(&reply.json()))
     }
 
@@ -256,6 +257,7 @@ impl Run {
             3..6 => drop(self.arm.edit(id, |resource| subject.unmark(resource))),
             _ => drop(self.arm.edit(id, |resource| subject.mark(resource, &format!("mark-{at:06}")))),
         }
+        println!("{at}: outside, {id} becomes {:?}", marks());
         self.log.lock().note_changes(id, &before, &marks(), at);
     }
 
@@ -294,6 +296,7 @@ impl Run {
     fn judge(&self, Write { agent, subject, method, read_at, shown, own }: Write, reply: &Reply) {
         let (mut log, id) = (self.log.lock(), &subject.id);
         log.count(format!("{method} {} {}", reply.status.as_u16(), reply.cache_status()));
+        println!("{}: {agent} from {read_at}: {method} {id}: {} {}", log.clock, reply.status, reply.cache_status());
         if reply.status == 412 {
             let message = reply.json()["error"]["message"].to_string();
             let has_changed = log.changed.keys().any(|(own, mark)| own == id && message.contains(mark));

@@ -3,7 +3,7 @@
 //! A hit can hide only what changed before it was given. So a field that any later answer from ARM
 //! shows unchanged is not outdated, whatever happens to it afterwards.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use http::Method;
 use serde_json::Value;
@@ -43,10 +43,12 @@ pub(super) struct Hit {
     query: String,
     /// The target, or a resource above it that the write changes.
     subject: Resource,
-    resource: Value,
-    /// The subject in each answer that ARM gave after this hit.
-    later: Vec<Value>,
+    resource: Arc<Value>,
+    /// The subject in each answer that ARM gave after this hit, oldest first.
+    later: Vec<Arc<Value>>,
     shows_target: bool,
+    /// Whether those show that it hid nothing.
+    is_settled: bool,
 }
 
 /// How a hit's subject stands at ARM now.
@@ -130,12 +132,13 @@ impl Hits {
         let relevant = self.records.iter().filter(|(path, record)| {
             is_hit(path, record) || record.fetched > first && (paths.contains(path) || parent_paths.contains(path))
         });
-        let versions: Vec<_> = relevant
+        let mut versions: Vec<_> = relevant
             .filter_map(|(path, record)| {
                 let snapshot = record.event.snapshot()?;
-                Some((path, record, snapshot.path_and_query().1, subject.find(path, &snapshot.body()?)?))
+                Some((path, record, snapshot.path_and_query().1, Arc::new(subject.find(path, &snapshot.body()?)?)))
             })
             .collect();
+        versions.sort_by_key(|(_, record, ..)| record.fetched);
         let hits = versions.iter().filter(|(path, record, ..)| is_hit(path, record)).map(
             |&(path, record, query, ref resource)| {
                 let later = versions.iter().filter(|(_, other, own_query, version)| {
@@ -151,46 +154,49 @@ impl Hits {
                     shows_target: self.target.in_version(subject, resource).is_some(),
                     resource: resource.clone(),
                     later: later.map(|(.., version)| version.clone()).collect(),
+                    is_settled: false,
                 }
             },
         );
-        hits.filter(|hit| !self.has_ended(hit)).collect()
+        hits.filter(|hit| !self.has_ended(hit)).map(|hit| Hit { is_settled: self.is_settled(&hit), ..hit }).collect()
     }
 
-    /// Whether ARM has since accepted a write that deleted the hit's version, or proved it current.
+    /// Whether ARM has since accepted a write that deleted what the hit's subject lay in, or proved the hit current.
+    /// A DELETE of the subject itself has had a check, which settles the hits before it.
     fn has_ended(&self, hit: &Hit) -> bool {
         self.records.iter().filter(|(_, record)| record.at > hit.record.fetched).any(|(path, record)| {
             match &*record.event {
-                Event::Deleted => is_at_or_above(path, &hit.subject),
+                Event::Deleted => path != hit.subject.path.as_str() && is_at_or_above(path, &hit.subject),
                 Event::Matched(etag) => path == hit.subject.path.as_str() && hit.resource["etag"] == **etag,
                 _ => false,
             }
         })
     }
 
+    fn is_settled(&self, hit: &Hit) -> bool {
+        let fields = |version| Fields::of(hit.subject.kind, version);
+        hit.later.first().is_some_and(|first| {
+            **first == *hit.resource
+                || self.outdated(hit, &hit.subject, &fields(&hit.resource), &fields(first)).is_empty()
+        })
+    }
+
     /// The hits that may have hidden a change.
     pub(super) fn unsettled(&self) -> impl Iterator<Item = &Hit> {
-        self.hits.iter().filter(|hit| {
-            let given = Fields::of(hit.subject.kind, &hit.resource);
-            hit.later.first().is_none_or(|first| {
-                !self.outdated(hit, &hit.subject, &given, &Fields::of(hit.subject.kind, first)).is_empty()
-            })
-        })
+        self.hits.iter().filter(|hit| !hit.is_settled)
     }
 
     /// The hits that showed the target, each with the target as it showed it.
     pub(super) fn of_target(&self) -> impl Iterator<Item = (&Hit, Value)> {
-        self.hits.iter().filter_map(|hit| Some((hit, self.target.in_version(&hit.subject, &hit.resource)?)))
+        self.hits.iter().filter_map(|hit| self.with_target(hit))
+    }
+
+    pub(super) fn with_target<'a>(&self, hit: &'a Hit) -> Option<(&'a Hit, Value)> {
+        Some((hit, self.target.in_version(&hit.subject, &hit.resource)?))
     }
 
     /// The fields of `resource` in which `given` differs from `current` and from every answer since the hit.
     pub(super) fn outdated(&self, hit: &Hit, resource: &Resource, given: &Fields, current: &Fields) -> Vec<Field> {
-        let later: Vec<_> = hit
-            .later
-            .iter()
-            .filter_map(|version| resource.in_version(&hit.subject, version))
-            .map(|version| Fields::of(resource.kind, &version))
-            .collect();
         let own_changes =
             self.events_at(resource).filter(|record| self.is_own(record) && record.at > hit.record.fetched);
         let own_changes: Vec<_> = own_changes
@@ -199,9 +205,17 @@ impl Hits {
         let mut fields = given.differences(current);
         fields.retain(|field| {
             (given.get(field).is_some() || !is_partial(&hit.query, &hit.resource))
-                && later.iter().all(|version| version.get(field) != given.get(field))
                 && !own_changes.iter().any(|changed| field.is_within(changed))
         });
+        for version in &hit.later {
+            if fields.is_empty() {
+                break;
+            }
+            if let Some(version) = resource.in_version(&hit.subject, version) {
+                let version = Fields::of(resource.kind, &version);
+                fields.retain(|field| version.get(field) != given.get(field));
+            }
+        }
         fields
     }
 

@@ -42,8 +42,7 @@ pub(super) fn judge(hits: &Hits, currents: &[Current], write: &Write) -> Verdict
         // Of the hits that lacked a change, the write was made from only one.
         draw.map(|draw| *draws.entry(field).or_insert(draw))
     };
-    let unsettled: Vec<_> = hits.unsettled().map(Hit::id).collect();
-    for (hit, given) in hits.of_target().filter(|(hit, _)| unsettled.contains(&hit.id())) {
+    for (hit, given) in hits.unsettled().filter_map(|hit| hits.with_target(hit)) {
         let Some(current) = currents.iter().find(|current| current.speaks_for(hit)) else { continue };
         let Some(current) = current.of(&hits.target) else {
             // A PUT would bring it back. ARM itself refuses a PATCH.
