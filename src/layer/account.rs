@@ -26,7 +26,9 @@ impl<S: Inner> Service<Call> for Account<S> {
     forward_to_inner!(Reply, Either<S::Future, Answer>);
 
     fn call(&mut self, call: Call) -> Self::Future {
-        if call.token.as_ref().is_none_or(|token| token.bearer.was_accepted()) {
+        if call.cause.is_some() {
+            return Either::Left(self.inner.call(call));
+        } else if call.token.as_ref().is_none_or(|token| token.bearer.was_accepted()) {
             self.usage.count_request(&call);
             return Either::Left(self.inner.call(call));
         }

@@ -54,11 +54,12 @@ impl<S: Inner> Hold<S> {
 
     async fn poll(self, call: Call) -> Result<Reply, Failure> {
         let Some(mut poll) = self.polls.arrive(&call) else { return self.inner.oneshot(call).await };
-        let mut was_held = false;
+        let (mut was_held, mut cause) = (false, None);
         loop {
             let is_late = poll.turn(&call).await;
             was_held |= is_late;
-            let mut attempt = call.clone();
+            // Attempts after the first are the proxy's own.
+            let mut attempt = Call { cause: cause.replace(call.route.clone()), ..call.clone() };
             if was_held {
                 // Ages count from the arrival, so the cache would take what it fetched since for new.
                 (attempt.max_age, attempt.is_urgent) = (Duration::ZERO, true);

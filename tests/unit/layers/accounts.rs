@@ -28,6 +28,14 @@ async fn first_request_of_a_token_is_its_identitys_only_if_arm_lets_it_in() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn call_of_the_proxys_own_is_no_request() {
+    let usage = Usage::start();
+    let account = Account::layer(usage.clone()).layer(answering(200, json!({})).0);
+    send(&account, get(&address("a")).get(ADDRESSES).unwrap()).await;
+    assert_eq!(usage.total().requests, 0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn charge_counts_waits_and_429s_and_no_call_that_never_left() {
     let (usage, wait) = (Usage::start(), Duration::from_secs(2));
     let (inner, _) = fake(move |_, before| match before {
