@@ -52,6 +52,7 @@ def parse_arguments() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--binary", type=Path, help="armcache to run (default: build a release)")
+    parser.add_argument("--baseline", type=Path, help="another armcache to run beside it")
     parser.add_argument(
         "--rows",
         type=_names_from([*GROUPS, *(row.name for row in ROWS)]),
@@ -108,7 +109,7 @@ def require_tools(contenders: Sequence[str]) -> None:
 def find_binary(given: Path | None) -> Path:
     if given:
         if not (given.is_file() and os.access(given, os.X_OK)):
-            raise BenchError(f"--binary {given} is not an executable file")
+            raise BenchError(f"{given} is not an executable file")
         return given.resolve()
     if shutil.which("cargo") is None:
         raise BenchError("cargo is missing: install Rust, or pass --binary")
@@ -148,13 +149,14 @@ def main() -> None:
     if len(cores) < 2:
         raise BenchError("two cores are needed: one for the server and one for the load")
     binary = find_binary(options.binary) if ARMCACHE in options.contenders else None
+    baseline = find_binary(options.baseline) if options.baseline else None
 
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
     # Unwind as on Ctrl-C, so that no server is left running.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="hits-") as scratch:
-        rig = Rig(Path(scratch), cores, binary, options.contenders, options.all_settings)
+        rig = Rig(Path(scratch), cores, binary, baseline, options.contenders, options.all_settings)
         os.sched_setaffinity(0, [rig.load_core])
         failures = run_rows(rig, select_rows(options.rows), options.rounds, options.seconds)
     if failures:

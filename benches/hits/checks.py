@@ -14,6 +14,8 @@ from workload import UNIQUE, Outcome, Workload
 
 TRUST_SECONDS = 60
 """How often armcache shows a token to the origin again."""
+SHORTEST_TTL_SECONDS = 4.5
+"""The default for Compute, less its jitter."""
 
 
 def check_answers(origin: Origin, endpoint: Endpoint, work: Workload, *, armcache: bool) -> None:
@@ -53,7 +55,8 @@ def check_answers(origin: Origin, endpoint: Endpoint, work: Workload, *, armcach
 def check_origin_calls(work: Workload, timing: Timing, calls: int) -> None:
     """A round of hits stayed in the cache, and any other round did not."""
     if work.outcome is Outcome.HIT:
-        renewals = 1 + timing.seconds // TRUST_SECONDS
+        period = SHORTEST_TTL_SECONDS if work.default_ttls else TRUST_SECONDS
+        renewals = 1 + timing.seconds // period
         as_promised = calls <= renewals * (work.principals + work.in_flight)
     else:
         as_promised = calls >= timing.requests

@@ -37,16 +37,19 @@ def start_armcache(
     admin_port: int | None = None,
     connect_port: int | None = None,
     own_ca_in: Path | None = None,
+    default_ttls: bool = False,
 ) -> AbstractContextManager[Server]:
     port, spare_port = free_ports(2)
     folder = rig.new_folder()
     command = [
-        *(str(rig.binary), "serve", "--ttl", "600s"),
+        *(str(rig.binary), "serve"),
         *("--listen", f"{LOOPBACK}:{port}"),
         *("--admin-listen", f"{LOOPBACK}:{admin_port or spare_port}"),
         *("--upstream", f"http://{LOOPBACK}:{origin.server.port}"),
         *("--state-dir", str(own_ca_in or folder)),
     ]
+    if not default_ttls:
+        command += ["--ttl", "600s"]
     if not tls:
         command += ["--plain-http"]
     elif own_ca_in is None:

@@ -46,9 +46,11 @@ def _row(name: str, about: str, work: Workload, *, nginx: str = "16k", haproxy: 
         best["varnish"] = "malloc"
 
     def lanes(rig: Rig, origin: Origin) -> Iterator[Lane]:
-        if ARMCACHE in rig.contenders:
-            start = start_armcache(rig, origin, tls=work.tls)
-            yield Lane(ARMCACHE, saturated(rig, origin, start, work))
+        for label, binary in ((ARMCACHE, rig.binary), ("baseline", rig.baseline)):
+            if binary:
+                own = replace(rig, binary=binary)
+                start = start_armcache(own, origin, tls=work.tls, default_ttls=work.default_ttls)
+                yield Lane(label, saturated(rig, origin, start, work))
         for peer in filter(rig.contenders.__contains__, best):
             for setting in SETTINGS[peer] if rig.all_settings else [best[peer]]:
                 start = start_peer(rig, origin, peer, setting, tls=work.tls)

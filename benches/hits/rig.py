@@ -21,6 +21,7 @@ class Rig:
     scratch: Path
     cores: Sequence[int]
     binary: Path | None
+    baseline: Path | None
     contenders: Sequence[str]
     all_settings: bool
 

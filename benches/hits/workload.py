@@ -33,6 +33,11 @@ class Workload:
     listed_at: str | None = None
     """A list that holds all the paths. armcache is given only that, and the peers each path."""
 
+    @property
+    def default_ttls(self) -> bool:
+        """Many entries would expire before their turn came round, so they get a long TTL."""
+        return len(self.paths) == self.principals == 1
+
     def tokens(self) -> list[str]:
         return [arm.token(principal) for principal in range(self.principals)]
 

@@ -1,6 +1,6 @@
 //! What the store holds, and what happens when it holds something else.
 
-use std::{io::Read, time::Duration};
+use std::io::Read;
 
 use arm_simulator::{Role, SUBSCRIPTION, ScaleSet, revision_of};
 use harness::Caller;
