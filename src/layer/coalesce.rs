@@ -3,12 +3,15 @@
 //! A reader joins a fetch that has left only if it would have accepted that answer from the cache.
 //! Otherwise it starts the next, which waits a moment for the one ahead so that others can join it.
 
+mod stalls;
+
 use std::{future::ready, sync::Arc, time::Duration};
 
 use http::StatusCode;
 use tokio::time::{Instant, sleep_until, timeout};
 use tower::{Layer, Service, ServiceExt, layer::layer_fn};
 
+use self::stalls::Stalls;
 use super::{
     lifetimes::UNSETTLED,
     miss::{Demand, Fetched, FetchedAnswer, Miss},
@@ -23,15 +26,15 @@ use crate::{
 
 /// How long a fetch waits for the one ahead of it.
 const LONGEST_QUEUE: Duration = Duration::from_secs(2);
-/// How long ARM may be silent before a reader who joined tries another fetch too: the TTL, within these bounds.
-const SHORTEST_STALL: Duration = Duration::from_secs(2);
-const LONGEST_STALL: Duration = Duration::from_secs(15);
+/// Past `read_timeout`, a reader gives up at a silence this long.
+const LAST_SILENCE: Duration = Duration::from_secs(2);
 
 type Fetches = InFlight<Key, Result<Fetched, Failure>, Running>;
 
 #[derive(Clone)]
 pub(crate) struct Coalesce<S> {
     fetches: Arc<Fetches>,
+    stalls: Arc<Stalls>,
     max_fetches: usize,
     read_timeout: Duration,
     inner: S,
@@ -43,12 +46,19 @@ struct Running {
     token: Option<Arc<Token>>,
     was_proven: bool,
     ttl: Duration,
+    stall_limit: Duration,
 }
 
 impl<S> Coalesce<S> {
     pub(crate) fn layer(limits: &Limits) -> impl Layer<S, Service = Self> + use<S> {
         let (max_fetches, read_timeout) = (limits.waiters, limits.read_timeout);
-        layer_fn(move |inner| Self { fetches: Arc::default(), max_fetches, read_timeout, inner })
+        layer_fn(move |inner| Self {
+            fetches: Arc::default(),
+            stalls: Arc::default(),
+            max_fetches,
+            read_timeout,
+            inner,
+        })
     }
 }
 
@@ -69,16 +79,19 @@ impl<S: Inner<Miss, Fetched>> Service<Miss> for Coalesce<S> {
                 }
                 let ahead =
                     others.iter().rfind(|other| other.about.is_open_to(&miss) && !other.about.is_stalled()).cloned();
-                let running =
-                    Running { fetch, token: miss.call.token.clone(), was_proven: miss.is_proven, ttl: miss.ttl };
-                let (mut miss, inner) = (miss.clone(), self.inner.clone());
+                let stall_limit =
+                    self.stalls.limit(&miss, others.iter().filter(|other| other.about.is_stalled()).count());
+                let (token, was_proven) = (miss.call.token.clone(), miss.is_proven);
+                let running = Running { fetch, token, was_proven, ttl: miss.ttl, stall_limit };
+                let (mut miss, inner, stalls) = (miss.clone(), self.inner.clone(), self.stalls.clone());
                 Ok((running, async move {
                     if let Some(ahead) = ahead {
                         let _ = timeout(LONGEST_QUEUE, ahead.result()).await;
                     }
                     // The fetch serves later readers too, so its deadlines are its own.
                     miss.call.arrived = Instant::now();
-                    inner.oneshot(miss).await
+                    let route = miss.call.route.clone();
+                    inner.oneshot(miss).await.inspect(|fetched| stalls.note_answer(&route, fetched))
                 }))
             },
         );
@@ -94,10 +107,10 @@ impl<S: Inner<Miss, Fetched>> Service<Miss> for Coalesce<S> {
             // An answer that keeps arriving is waited for.
             let overdue = async {
                 sleep_until(arrived + read_timeout).await;
-                fetch.stalled(SHORTEST_STALL).await;
+                fetch.stalled(LAST_SILENCE).await;
             };
             let another = async {
-                fetch.stalled(task.about.stall_limit()).await;
+                fetch.stalled(task.about.stall_limit).await;
                 again.await
             };
             let result = tokio::select! {
@@ -122,12 +135,8 @@ impl Running {
         self.token_id() == miss.token_id() || miss.is_proven && is_proven()
     }
 
-    fn stall_limit(&self) -> Duration {
-        self.ttl.clamp(SHORTEST_STALL, LONGEST_STALL)
-    }
-
     fn is_stalled(&self) -> bool {
-        self.fetch.silence() >= self.stall_limit()
+        self.fetch.silence() >= self.stall_limit
     }
 
     fn serves(&self, miss: &Miss) -> bool {

@@ -5,5 +5,6 @@ mod callers;
 mod connections;
 mod memory;
 mod shares;
+mod slow;
 mod upstream;
 mod wire;

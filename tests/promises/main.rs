@@ -8,17 +8,9 @@ mod driver;
 mod evidence;
 mod scenario;
 
-use std::{env, ops::Range};
-
 use checker::Coverage;
-use harness::proxy_before;
+use harness::{on_paused_time, proxy_before, seeds};
 use scenario::Scenario;
-
-fn seeds() -> Range<u64> {
-    let Ok(text) = env::var("ARMCACHE_SEEDS") else { return 0..4 };
-    let range = text.split_once("..").and_then(|(first, end)| Some(first.parse().ok()?..end.parse().ok()?));
-    range.unwrap_or_else(|| panic!("ARMCACHE_SEEDS is {text:?}, not a range such as 100..400"))
-}
 
 async fn run(seed: u64) -> Coverage {
     // The proxy's jitter.
@@ -32,9 +24,8 @@ async fn run(seed: u64) -> Coverage {
 #[test]
 fn promises_hold_under_concurrent_reads_writes_and_faults() {
     let mut coverage = Coverage::default();
-    for seed in seeds() {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
-        coverage.add(runtime.block_on(run(seed)));
+    for seed in seeds(0..4) {
+        coverage.add(on_paused_time(run(seed)));
     }
     println!("{coverage:#?}");
     coverage.assert_thorough();

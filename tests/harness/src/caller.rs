@@ -1,7 +1,8 @@
-//! A client of a proxy in the same process.
+//! A client of a proxy, or of the simulator, in the same process.
 
 use std::pin::Pin;
 
+use arm_simulator::Simulator;
 use armcache::{Body, Proxy};
 use bytes::Bytes;
 use http::{HeaderMap, Method, Request, StatusCode};
@@ -14,8 +15,14 @@ pub const PROXY_ORIGIN: &str = "https://proxy.test";
 /// Sends requests with a fixed set of headers.
 #[derive(Clone)]
 pub struct Caller {
-    proxy: Proxy,
+    server: Server,
     headers: HeaderMap,
+}
+
+#[derive(Clone)]
+enum Server {
+    Proxy(Box<Proxy>),
+    Arm(Simulator),
 }
 
 /// A whole response.
@@ -30,12 +37,18 @@ pub struct Reply {
 impl Caller {
     /// A caller with no token.
     pub fn anonymous(proxy: &Proxy) -> Self {
-        Self { proxy: proxy.clone(), headers: HeaderMap::new() }.with("host", "proxy.test")
+        Self { server: Server::Proxy(proxy.clone().into()), headers: HeaderMap::new() }.with("host", "proxy.test")
     }
 
     /// A caller with a bearer token.
     pub fn new(proxy: &Proxy, token: &str) -> Self {
         Self::anonymous(proxy).with("authorization", &format!("Bearer {token}"))
+    }
+
+    /// A caller that goes round the proxy.
+    pub fn direct(arm: &Simulator, token: &str) -> Self {
+        let caller = Self { server: Server::Arm(arm.clone()), headers: HeaderMap::new() };
+        caller.with("authorization", &format!("Bearer {token}"))
     }
 
     /// The same caller with one header set.
@@ -47,12 +60,27 @@ impl Caller {
 
     /// `url` is a path and query, or a link that leads to the proxy.
     pub async fn send(&self, method: Method, url: &str, body: impl Into<Bytes>) -> Reply {
-        let target = url.strip_prefix(PROXY_ORIGIN).unwrap_or(url);
-        assert!(target.starts_with('/'), "{url} leads round the proxy");
-        let mut request = Request::builder().method(method).uri(target).body(Full::new(body.into())).unwrap();
+        self.try_send(method, url, body).await.expect("the connection broke")
+    }
+
+    /// `None` if the connection breaks.
+    pub async fn try_send(&self, method: Method, url: &str, body: impl Into<Bytes>) -> Option<Reply> {
+        let origin = if let Server::Arm(arm) = &self.server { &arm.origin() } else { PROXY_ORIGIN };
+        let target = url.strip_prefix(origin).unwrap_or(url);
+        assert!(target.starts_with('/'), "{url} leads away from {origin}");
+        let mut request = Request::builder().method(method).uri(target).body(body.into()).unwrap();
         *request.headers_mut() = self.headers.clone();
-        let (head, body) = self.proxy.handle(request).await.into_parts();
-        Reply { status: head.status, headers: head.headers, body: read(body).await }
+        let (head, body) = match &self.server {
+            Server::Proxy(proxy) => {
+                let (head, body) = proxy.handle(request.map(Full::new)).await.into_parts();
+                (head, read(body).await?)
+            }
+            Server::Arm(arm) => {
+                let (head, body) = arm.handle(request).await.ok()?.into_parts();
+                (head, body.collect().await.ok()?.to_bytes())
+            }
+        };
+        Some(Reply { status: head.status, headers: head.headers, body })
     }
 
     /// Sends a GET.
@@ -77,9 +105,9 @@ impl Caller {
 }
 
 /// Boxed, since rustc cannot otherwise see that a caller's future is `Send`.
-fn read(body: Body) -> Pin<Box<dyn Future<Output = Bytes> + Send>> {
+fn read(body: Body) -> Pin<Box<dyn Future<Output = Option<Bytes>> + Send>> {
     let collected: Pin<Box<dyn Future<Output = _> + Send>> = Box::pin(body.collect());
-    Box::pin(async { collected.await.unwrap().to_bytes() })
+    Box::pin(async { Some(collected.await.ok()?.to_bytes()) })
 }
 
 impl Reply {
