@@ -10,6 +10,7 @@ mod meters;
 mod pacer;
 mod queue;
 mod regions;
+mod rivals;
 mod tokens;
 
 use std::{sync::Arc, time::Duration};
@@ -40,6 +41,9 @@ use crate::{
     metrics::Metrics,
     store::peers::Peers,
 };
+
+/// A longer wait is no race for the next few tokens.
+const BRIEF_WAIT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Quota {
     /// `None` if pacing is off.
@@ -166,9 +170,8 @@ impl Quota {
         };
         let permit = clearance.permit.take().or_else(|| Some(self.pacer.as_ref()?.seize(route, token)));
         let is_genuine = is_let_in || self.tokens.stranger(token).is_none();
-        if let Some(permit) = permit {
-            permit.settle(Some(levels).filter(|_| is_genuine));
-        }
+        let is_contested = permit.is_some_and(|permit| permit.settle(Some(levels).filter(|_| is_genuine)));
+        self.meters.contested.inc_by(is_contested.into());
         if is_let_in || is_genuine && status.is_success() {
             self.tokens.note_acceptance(token);
         }
@@ -181,6 +184,9 @@ impl Quota {
             self.gates.tell_peers(lists::flag(route.id), || self.lists.time_to_room(route, &gates)).await;
         }
         if let Some(Refusal { reach, wait }) = refusal {
+            // While all our reads waited for one, the others would take the whole refill.
+            let is_race = is_contested && reach == Reach::Principal && wait <= BRIEF_WAIT;
+            let reach = if is_race { Reach::Path } else { reach };
             tracing::debug!(resource = route.path.as_str(), ?reach, ?wait, "a gate closes");
             let caller = if is_genuine { token.identity } else { token.id };
             for name in self.gates_of(route, target).closed_by(reach, caller) {

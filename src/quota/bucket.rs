@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::queue::{Priority, Queue};
+use super::{
+    queue::{Priority, Queue},
+    rivals::Rivals,
+};
 
 /// How long to sleep when only an answer can make room. The answer ends the sleep early.
 const UNTIL_AN_ANSWER: Duration = Duration::from_secs(1);
@@ -42,6 +45,7 @@ pub(super) struct Bucket {
     /// All the calls ever charged.
     pub(super) completed: u64,
     reported: Option<Instant>,
+    rivals: Rivals,
     overtakes: u32,
     /// Set for as long as a task serves it.
     pub(super) queue: Option<Box<Queue>>,
@@ -76,6 +80,7 @@ impl Bucket {
             doubt: 0.0,
             completed: 0,
             reported: None,
+            rivals: Rivals::default(),
             overtakes: 0,
             queue: None,
         }
@@ -102,6 +107,11 @@ impl Bucket {
         self.in_flight == 0 && self.queue.is_none() && self.reported.is_none_or(|at| at + MEMORY < now)
     }
 
+    /// Whether others keep spending it. Then it holds back no read.
+    pub(super) fn is_contested(&self) -> bool {
+        self.rivals.are_active(self.refilled)
+    }
+
     /// The level that a read must leave.
     fn floor(&self, priority: Priority) -> f64 {
         let BucketConfig { capacity, urgent_reserve, poll_reserve, replicas, .. } = self.config;
@@ -117,6 +127,9 @@ impl Bucket {
 
     /// How long until one more call fits; `None` if it does now.
     fn shortfall(&self, priority: Priority) -> Option<Duration> {
+        if self.is_contested() {
+            return None;
+        }
         let in_flight = f64::from(self.in_flight) * self.config.replicas;
         let is_blind = self.config.replicas > 1.0 && self.reported.is_none_or(|at| at + FRESH_NEWS < self.refilled);
         let needed = 1.0 + self.floor(priority) + in_flight + self.doubt;
@@ -185,7 +198,8 @@ impl Bucket {
         // A call that finds the bucket empty takes nothing from it.
         self.level = (self.level - self.config.replicas).max(0.0);
         if let Some(Report { left, resets_after, completed_before }) = report {
-            let left = f64::from(left);
+            let (left, expected) = (f64::from(left), self.level);
+            let since_report = self.reported.map_or(Duration::ZERO, |at| self.refilled - at);
             // The bucket is as large as ARM has shown it to be, counting the calls that left with this one.
             if self.reported.replace(self.refilled).is_none() {
                 self.config.capacity = self.config.capacity.min(left + 1.0 + in_flight);
@@ -195,6 +209,11 @@ impl Bucket {
             let answered_since = self.completed.saturating_sub(completed_before) as f64 * self.config.replicas;
             self.level = self.level.clamp(left - answered_since, left + in_flight);
             self.doubt = self.doubt.max(self.level - left);
+            // What other replicas spend cannot be told from what rivals do.
+            if self.config.replicas == 1.0 {
+                let refilled = since_report.as_secs_f64() * self.config.per_second;
+                self.rivals.note_report(expected - self.level, refilled, self.refilled);
+            }
             self.resets = resets_after.map(|wait| self.refilled + wait);
         }
         self.doubt = self.doubt.min(in_flight);

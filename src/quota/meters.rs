@@ -30,6 +30,7 @@ pub(super) struct Meters {
     policies: Mutex<AHashMap<Box<str>, Lowest>>,
     waits: IntCounter,
     wait_seconds: Histogram,
+    pub(super) contested: IntCounter,
     pub(super) throttled_by_arm: IntCounter,
     pub(super) throttled_here: IntCounter,
 }
@@ -58,6 +59,7 @@ impl Meters {
             policies: Mutex::default(),
             waits: metrics.counter("quota_waits_total", "Reads that waited for a bucket or at a gate."),
             wait_seconds: metrics.histogram("quota_wait_seconds", "Time that reads waited for quota."),
+            contested: metrics.counter("quota_contested_total", "Reads left unpaced, since others spent their bucket."),
             throttled_by_arm: throttled.with_label_values(&["arm"]),
             throttled_here: throttled.with_label_values(&["local"]),
         }

@@ -164,16 +164,24 @@ impl Permit<'_> {
         self.has_left = true;
     }
 
-    /// Charges the buckets that the answer reports on, and refunds the others.
-    pub(super) fn settle(mut self, levels: Option<&Levels>) {
-        let mut buckets = self.pacer.0.lock();
+    /// Charges the buckets that the answer reports on, and refunds the others. True if one is contested.
+    pub(super) fn settle(mut self, levels: Option<&Levels>) -> bool {
+        let (mut buckets, mut is_contested) = (self.pacer.0.lock(), false);
         for (key, completed_before) in self.held.drain(..) {
             let report = levels.and_then(|levels| {
                 let resets_after = levels.resets_after.filter(|_| key.0 == Limit::ResourceGraph);
                 Some(Report { left: levels.left(key.0.name())?, resets_after, completed_before })
             });
-            buckets.release(key, |bucket| if report.is_some() { bucket.charge(report) } else { bucket.refund() });
+            buckets.release(key, |bucket| {
+                if report.is_some() {
+                    bucket.charge(report)
+                } else {
+                    bucket.refund()
+                }
+                is_contested |= bucket.is_contested();
+            });
         }
+        is_contested
     }
 }
 
