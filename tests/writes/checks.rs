@@ -56,6 +56,14 @@ async fn each_hit_draws_one_412_for_putting_the_old_value_back() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn another_workers_refused_delete_does_not_use_up_a_hits_412() {
+    let rig = Rig::alone().await;
+    let (address, hit) = rig.outdated_address().await;
+    assert_refused(&rig.program.delete(&address).await, "tags.outside");
+    assert_refused(&rig.program.put(&address, &hit).await, "tags.outside");
+}
+
+#[tokio::test(start_paused = true)]
 async fn any_fresh_read_after_a_412_lets_the_next_write_through() {
     for tail in ["", "?$expand=userData", "/.."] {
         let rig = Rig::alone().await;

@@ -57,6 +57,8 @@ struct Log {
     clock: u64,
     /// When each mark of each resource last came or went. A write's change counts from its response.
     changed: BTreeMap<(String, String), u64>,
+    /// When each resource was last made.
+    made: BTreeMap<String, u64>,
     /// By the time at which the write's read began.
     applied: BTreeMap<u64, Applied>,
     /// Each read's program and URL, and when it began and ended.
@@ -82,6 +84,9 @@ impl Log {
     }
 
     fn note_changes(&mut self, id: &str, before: &Marks, after: &Marks, at: u64) {
+        if before.is_empty() && !after.is_empty() {
+            self.made.insert(id.to_owned(), at.min(self.clock));
+        }
         self.changed.extend(before.symmetric_difference(after).map(|mark| ((id.to_owned(), mark.clone()), at)));
     }
 
@@ -285,15 +290,16 @@ impl Run {
                 _ => (Method::PUT, without_etag(body)),
             };
             self.pause(&mut random, 1.5).await;
+            let sent_at = self.log.lock().clock;
             let reply = program
                 .with("x-read-at", &read_at.to_string())
                 .send(method.clone(), &subject.id, body.to_string())
                 .await;
-            self.judge(Write { agent: program.agent, subject, method, read_at, shown, own }, &reply);
+            self.judge(Write { agent: program.agent, subject, method, read_at, sent_at, shown, own }, &reply);
         }
     }
 
-    fn judge(&self, Write { agent, subject, method, read_at, shown, own }: Write, reply: &Reply) {
+    fn judge(&self, Write { agent, subject, method, read_at, sent_at, shown, own }: Write, reply: &Reply) {
         let (mut log, id) = (self.log.lock(), &subject.id);
         log.count(format!("{method} {} {}", reply.status.as_u16(), reply.cache_status()));
         println!("{}: {agent} from {read_at}: {method} {id}: {} {}", log.clock, reply.status, reply.cache_status());
@@ -316,7 +322,9 @@ impl Run {
                     && *began < at
                     && *ended > read_at
             });
-            before.symmetric_difference(&shown).filter(|_| !has_read_since && before != after).collect()
+            // No check can see what is made between it and the write.
+            let is_new = log.made.get(id).is_some_and(|made| *made > sent_at);
+            before.symmetric_difference(&shown).filter(|_| !has_read_since && !is_new && before != after).collect()
         } else {
             before.symmetric_difference(&after).filter(|mark| **mark != own).collect()
         };
@@ -354,6 +362,7 @@ struct Write<'a> {
     subject: &'a Subject,
     method: Method,
     read_at: u64,
+    sent_at: u64,
     shown: Marks,
     /// The mark that it means to add.
     own: String,

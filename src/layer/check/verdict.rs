@@ -35,8 +35,9 @@ pub(super) fn judge(hits: &Hits, currents: &[Current], write: &Write) -> Verdict
     let (mut changes, mut all_outdated, mut refused, mut draws) =
         (None::<Vec<Field>>, Vec::new(), None, BTreeMap::new());
     let mut charge = |hit: &Hit, field: String, is_reverted: bool, is_unknown: bool| {
-        let draw = hits.draw(hit, &field);
-        if is_unknown || is_reverted && draw.is_some() {
+        // Another refusal must leave the draw for the worker that holds the hit.
+        let draw = hits.draw(hit, &field).filter(|_| is_reverted);
+        if is_unknown || draw.is_some() {
             refused.get_or_insert_with(|| field.clone());
         }
         // Of the hits that lacked a change, the write was made from only one.
