@@ -74,3 +74,10 @@ proptest! {
         prop_assert_eq!(untouched.map(|body| serde_json::from_slice::<Value>(&body).unwrap()), json);
     }
 }
+
+#[test]
+fn entry_of_an_extra_type_can_be_read_back_without_the_config() {
+    let accounts = route("/subscriptions/s/resourceGroups/g/providers/Microsoft.Storage/storageAccounts");
+    let list = json!({"value": [{"id": "/a", "name": "a"}]}).to_string();
+    assert!(Document::read(&accounts, list.as_bytes()).is_some_and(|document| document.members.is_empty()));
+}
