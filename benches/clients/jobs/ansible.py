@@ -48,5 +48,6 @@ _VMS, _FEW_VMS = ["--nodes=0", "--vms=100"], ["--nodes=0", "--vms=10"]
 JOBS = [
     _job("ansible", _VMS, _FEW_VMS, batches=True),
     _job("ansible-unbatched", _VMS, _FEW_VMS, batches=False),
+    _job("ansible-tenfold", ["--nodes=0", "--vms=1000"], _FEW_VMS, batches=True),
     _job("ansible-scale-set", ["--nodes=100"], ["--nodes=10"], batches=True),
 ]

@@ -72,10 +72,14 @@ def _get(path: str) -> str:
         return str(answer.read().decode())
 
 
-def _job(name: str, sets: int, short_sets: int) -> Job:
-    estate = ["--nodes=600", f"--scale-sets={sets}", "--vms=200"]
+def _job(name: str, nodes: int, sets: int, short_sets: int) -> Job:
+    estate = [f"--nodes={nodes}", f"--scale-sets={sets}", f"--vms={nodes // 3}"]
     short_estate = ["--nodes=60", f"--scale-sets={short_sets}", "--vms=20"]
     return Job(name, discover, estate, short_estate, install.prometheus)
 
 
-JOBS = [_job("prometheus", 3, 3), _job("prometheus-small-sets", 60, 6)]
+JOBS = [
+    _job("prometheus", 600, 3, 3),
+    _job("prometheus-small-sets", 600, 60, 6),
+    _job("prometheus-tenfold", 6000, 60, 6),
+]

@@ -1,8 +1,9 @@
 """An OpenTofu plan reads every resource in its state, ten at a time."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import install
@@ -95,8 +96,9 @@ def one_group(stage: Stage) -> None:
     _plan(stage, resources, "one group")
 
 
-def many_groups(stage: Stage) -> None:
-    groups, count, records = (2, 2, 3) if stage.short else (8, 6, 15)
+def many_groups(stage: Stage, shape: tuple[int, int, int]) -> None:
+    """`shape` is the groups, and in each the resources of each of four types and the records."""
+    groups, count, records = (2, 2, 3) if stage.short else shape
     resources = []
     for name in (f"team{number}" for number in range(groups)):
         group = _group_id(stage, name)
@@ -168,7 +170,13 @@ def _state(resources: list[Resource]) -> dict[str, Any]:
     return {"version": 4, "serial": 1, "lineage": "benchmark", "resources": entries}
 
 
+def _job(name: str, play: Callable[[Stage], None]) -> Job:
+    return Job(name, play, ["--nodes=0"], ["--nodes=0"], install.tofu)
+
+
 JOBS = [
-    Job("tofu", one_group, ["--nodes=0"], ["--nodes=0"], install.tofu),
-    Job("tofu-many-groups", many_groups, ["--nodes=0"], ["--nodes=0"], install.tofu),
+    _job("tofu", one_group),
+    _job("tofu-many-groups", partial(many_groups, shape=(8, 6, 15))),
+    _job("tofu-half-dns", partial(many_groups, shape=(8, 31, 125))),
+    _job("tofu-tenfold", partial(many_groups, shape=(80, 6, 15))),
 ]
