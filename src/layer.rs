@@ -28,7 +28,9 @@ pub(crate) mod prove;
 pub(crate) mod record;
 pub(crate) mod retry;
 pub(crate) mod shadow;
+pub(crate) mod share;
 #[cfg(test)]
 #[path = "../tests/unit/layers.rs"]
 mod tests;
 pub(crate) mod trust;
+pub(crate) mod verify;

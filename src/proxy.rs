@@ -49,7 +49,9 @@ use crate::{
         record::RecordReads,
         retry::RetryReads,
         shadow::Shadow,
+        share::Share,
         trust::Trust,
+        verify::{Proofs, Verify},
     },
     message::{Body, Budget, Call, Entry, Failure, Reply},
     metrics::{Cause, Metrics},
@@ -105,6 +107,7 @@ impl Proxy {
         let tombstones = Arc::new(Tombstones::new(config, &store, metrics.clone()));
         let Store { entries, records, peers } = store;
         let lifetimes = Arc::new(Lifetimes::new(config));
+        let proofs = Arc::new(Proofs::default());
         let quota = Arc::new(Quota::new(config, &metrics, peers.clone()));
         let (waiters, writes) = (Budget::new(config.limits.waiters as u64), TaskTracker::new());
         let via = HeaderValue::try_from(format!("1.1 armcache-{:016x}", fastrand::u64(..)))
@@ -141,11 +144,22 @@ impl Proxy {
             .service(send.clone());
         let fetch = ServiceBuilder::new()
             .layer(Prove::layer(send.clone(), &metrics))
-            .layer(Prefetch::layer(config, entries.clone(), tombstones.clone(), lifetimes.clone(), quota, &metrics))
+            .layer(Prefetch::layer(
+                config,
+                entries.clone(),
+                tombstones.clone(),
+                lifetimes.clone(),
+                proofs.clone(),
+                quota,
+                &metrics,
+            ))
             .layer(Coalesce::layer(&config.limits))
             // Below `coalesce`, so that a replica asks for one lease however many readers it has.
             .layer(Leasing::layer(peers))
             .service(fill);
+        let fetch = ServiceBuilder::new()
+            .layer(Verify::layer(proofs.clone(), &metrics))
+            .service(BoxCloneSyncService::new(fetch));
         let fetch = admit(waiters.clone(), fetch);
 
         // Every request.
@@ -172,7 +186,8 @@ impl Proxy {
             // Below `record`, since no caller is given what a check reads. Below `invalidate`, which its 412 must reach.
             .layer(CheckWrites::layer(config, records, &metrics))
             .layer(ClientRules::layer(lifetimes.clone(), &metrics))
-            .layer(Lookup::layer(entries.clone(), tombstones, lifetimes, fetch))
+            .layer(Lookup::layer(entries.clone(), tombstones, lifetimes, proofs, fetch))
+            .layer(Share::layer(entries.clone()))
             .service(admit(waiters, send));
         let calls = BoxCloneSyncService::new(calls);
         let stack = ServiceBuilder::new()

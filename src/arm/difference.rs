@@ -8,7 +8,7 @@ use serde_json::Value;
 /// Stands for a member that only one of two lists has.
 const MEMBERS: &str = "(members)";
 /// Stands for a body that cannot be taken apart.
-const BODY: &str = "(body)";
+pub(crate) const BODY: &str = "(body)";
 /// Objects whose keys users choose.
 const FREE_FORM: &[&str] = &["tags", "settings", "protectedSettings", "metadata", "userAssignedIdentities"];
 /// Parsed, a body takes many times its size.

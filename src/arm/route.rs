@@ -235,14 +235,7 @@ impl Read {
         self.list.as_ref()?.target(target)
     }
 
-    /// The subscription-wide list that can answer this read.
-    #[cfg_attr(not(test), allow(dead_code, reason = "prefetch is yet to ask for it"))]
-    pub(crate) fn subscription_list(&self) -> Option<&Source> {
-        self.subscription_list.as_ref().and(self.sources.last())
-    }
-
-    /// The request target of that list, spelled as the caller spelled `target`.
-    #[cfg_attr(not(test), allow(dead_code, reason = "prefetch is yet to ask for it"))]
+    /// The request target of the subscription's list, which is then the last source, spelled as the caller spelled `target`.
     pub(crate) fn subscription_list_target(&self, target: &str) -> Option<String> {
         self.subscription_list.as_ref()?.target(target)
     }

@@ -99,7 +99,8 @@ impl<S: Inner<Miss, Fetched>> Service<Miss> for Coalesce<S> {
             Ok(joined) => joined,
             Err(result) => return Box::pin(ready(result)),
         };
-        task.about.fetch.allow_pages(if let Demand::Pages(pages) = miss.demand { pages } else { 1 });
+        let (Demand::Pages(pages) | Demand::Join { pages, .. }) = miss.demand;
+        task.about.fetch.allow_pages(pages);
         let (arrived, token, read_timeout) = (miss.call.arrived, miss.token_id(), self.read_timeout);
         let again = self.clone().oneshot(miss);
         Box::pin(async move {
@@ -146,7 +147,7 @@ impl Running {
                 && start.sequence > miss.stored.min_sequence()
                 && miss.call.arrived.saturating_duration_since(start.sent) < life.min(miss.call.max_age)
         };
-        let may_be_unsent = miss.demand != Demand::Join { only_if_sent: true };
+        let may_be_unsent = !matches!(miss.demand, Demand::Join { only_if_sent: true, .. });
         self.is_open_to(miss) && !self.is_stalled() && self.fetch.start.lock().map_or(may_be_unsent, is_recent)
     }
 }

@@ -18,6 +18,7 @@ use super::{
     fill::tells_of_resource,
     lifetimes::Lifetimes,
     miss::{Demand, Fetched, Miss},
+    verify::Proofs,
 };
 use crate::{
     arm::claims::Principal,
@@ -37,6 +38,7 @@ struct Cache<F, S> {
     entries: Arc<dyn Entries>,
     tombstones: Arc<Tombstones>,
     lifetimes: Arc<Lifetimes>,
+    proofs: Arc<Proofs>,
     fetch: F,
     inner: S,
 }
@@ -58,11 +60,19 @@ impl<F: Clone, S> Lookup<F, S> {
         entries: Arc<dyn Entries>,
         tombstones: Arc<Tombstones>,
         lifetimes: Arc<Lifetimes>,
+        proofs: Arc<Proofs>,
         fetch: F,
     ) -> impl Layer<S, Service = Self> {
         layer_fn(move |inner| {
             let (entries, tombstones, lifetimes) = (entries.clone(), tombstones.clone(), lifetimes.clone());
-            Self(Arc::new(Cache { entries, tombstones, lifetimes, fetch: fetch.clone(), inner }))
+            Self(Arc::new(Cache {
+                entries,
+                tombstones,
+                lifetimes,
+                proofs: proofs.clone(),
+                fetch: fetch.clone(),
+                inner,
+            }))
         })
     }
 }
@@ -111,7 +121,6 @@ impl<F: Inner<Miss, Fetched>, S: Inner> Cache<F, S> {
                 return Ok(respond::stored(reader, entry, outcome));
             }
             miss_cause = miss_cause.or_else(|| Some(cause::of(&reader, &stored, reader.ttl)));
-            let was_trusted = reader.is_trusted();
             let fetched = self.miss(&reader, stored, is_proven, may_use_list).await;
             if is_failing(&fetched)
                 && let Some(entry) = self.stale(&reader).await
@@ -127,7 +136,7 @@ impl<F: Inner<Miss, Fetched>, S: Inner> Cache<F, S> {
                     return reply.ok_or_else(|| Failure::Upstream("the answer was lost".into()));
                 }
                 Fetched::Unshared => break,
-                Fetched::LookAgain => may_use_list &= !was_trusted,
+                Fetched::LookAgain => may_use_list &= !is_proven,
             }
         }
         self.pass_through(reader.call).await
@@ -140,6 +149,7 @@ impl<F: Inner<Miss, Fetched>, S: Inner> Cache<F, S> {
         let outcome = match (is_own, entry.status) {
             (true, StatusCode::OK) => Outcome::Hit,
             (true, _) if self.tombstones.table.cover(reader.principal, &route.tracked) => Outcome::Tombstone,
+            (false, _) if !self.proofs.may_answer(route, source, reader.call.arrived) => return None,
             // Lists are filtered by role, so one that lacks the resource does not show that it is gone.
             (false, _) if entry.document.members.contains_key(&route.id) => Outcome::Member,
             _ => return None,

@@ -33,8 +33,8 @@ pub(crate) struct Miss {
 pub(crate) enum Demand {
     /// Join or start one, and pay for this many of its pages.
     Pages(usize),
-    /// Only join one, and pay for one page. One that has yet to leave may be waiting for quota.
-    Join { only_if_sent: bool },
+    /// Only join one, and pay for this many more. One that has yet to leave may be waiting for quota.
+    Join { pages: usize, only_if_sent: bool },
 }
 
 #[derive(Clone)]

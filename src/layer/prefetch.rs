@@ -1,17 +1,24 @@
-//! Fetches a list in place of a run of its members. [`accounts`] decides when that pays.
+//! Fetches a list in place of a run of its members. [`ledger`] decides when that pays.
 
+mod account;
 mod accounts;
+mod budget;
+mod ledger;
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use prometheus::IntCounterVec;
-use tokio::time::{timeout, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 use tower::{Layer, Service, ServiceExt, layer::layer_fn};
 
-use self::accounts::{Accounts, Order};
+use self::{
+    accounts::{Accounts, Candidate, Step, Wait},
+    ledger::Order,
+};
 use super::{
     lifetimes::Lifetimes,
     miss::{Demand, Fetched, FetchedAnswer, Miss},
+    verify::Proofs,
 };
 use crate::{
     Config,
@@ -32,11 +39,19 @@ pub(crate) struct Prefetch<S> {
     inner: S,
 }
 
+enum Waited {
+    For(Fetched),
+    /// A prefetch has ended, so the accounts may decide otherwise now.
+    ForLanding,
+    InVain,
+}
+
 struct Prefetcher {
     accounts: Accounts,
     entries: Arc<dyn Entries>,
     tombstones: Arc<Tombstones>,
     lifetimes: Arc<Lifetimes>,
+    proofs: Arc<Proofs>,
     quota: Arc<Quota>,
     started: IntCounterVec,
 }
@@ -47,6 +62,7 @@ impl<S> Prefetch<S> {
         entries: Arc<dyn Entries>,
         tombstones: Arc<Tombstones>,
         lifetimes: Arc<Lifetimes>,
+        proofs: Arc<Proofs>,
         quota: Arc<Quota>,
         metrics: &Metrics,
     ) -> impl Layer<S, Service = Self> + use<S> {
@@ -55,7 +71,7 @@ impl<S> Prefetch<S> {
         let prefetcher = config
             .cache
             .prefetch
-            .then(|| Arc::new(Prefetcher { accounts, entries, tombstones, lifetimes, quota, started }));
+            .then(|| Arc::new(Prefetcher { accounts, entries, tombstones, lifetimes, proofs, quota, started }));
         layer_fn(move |inner| Self { prefetcher: prefetcher.clone(), inner })
     }
 }
@@ -65,36 +81,43 @@ impl<S: Inner<Miss, Fetched>> Service<Miss> for Prefetch<S> {
 
     fn call(&mut self, miss: Miss) -> Answer<Fetched> {
         let Some(prefetcher) = self.prefetcher.clone() else { return Box::pin(self.inner.call(miss)) };
-        match prefetcher.list_of(&miss) {
-            Some(list) => Box::pin(prefetcher.member(miss, list, self.inner.clone())),
-            None if miss.call.route.is_list => Box::pin(prefetcher.list(miss, self.inner.clone())),
-            None => Box::pin(self.inner.call(miss)),
+        let candidates = prefetcher.candidates(&miss).unwrap_or_default();
+        if !candidates.is_empty() {
+            Box::pin(prefetcher.member(miss, candidates, self.inner.clone()))
+        } else if miss.call.route.is_list {
+            Box::pin(prefetcher.list(miss, self.inner.clone()))
+        } else {
+            Box::pin(self.inner.call(miss))
         }
     }
 }
 
 impl Prefetcher {
-    /// The read of the list that could answer a member.
-    fn list_of(&self, member: &Miss) -> Option<Miss> {
+    /// The lists that could answer a member, the widest first.
+    fn candidates(&self, member: &Miss) -> Option<Vec<Candidate>> {
         let call = &member.call;
         let read = call.route.read().filter(|read| read.list().is_some())?;
-        let state = &member.stored.sources[1];
         // A fresh list has had its say, and a second would say the same.
-        let is_fresh =
-            state.entry.as_ref().is_some_and(|list| list.start.version == state.version && list.is_fresh_for(call));
-        if !call.has_trusted_token()
-            || !member.may_use_list
-            || call.max_age.is_zero()
-            || is_fresh
-            || self.is_gone(member)
-        {
+        let is_fresh = |source: usize| {
+            let state = &member.stored.sources[source];
+            state.entry.as_ref().is_some_and(|list| list.start.version == state.version && list.is_fresh_for(call))
+        };
+        let is_free = call.has_trusted_token() && member.may_use_list;
+        if !is_free || call.max_age.is_zero() || is_fresh(1) || self.is_gone(member) {
             return None;
         }
-        let mut list = self.read_of(&read.list_target(call.target.as_str())?, member)?;
-        list.call.max_age = call.max_age;
-        // The answer must also be newer than any other that has shown the member.
-        list.stored.sources[0] = SourceState { answered: member.stored.min_sequence(), ..state.clone() };
-        Some(list)
+        let candidate = |(source, target, is_wide): (usize, Option<String>, bool)| {
+            let target = target.filter(|_| !is_fresh(source) && !self.proofs.rules_out(&call.route, source))?;
+            let mut list = self.read_of(&target, member)?;
+            list.call.max_age = call.max_age;
+            // The answer must also be newer than any other that has shown the member.
+            let answered = member.stored.min_sequence();
+            list.stored.sources[0] = SourceState { answered, ..member.stored.sources[source].clone() };
+            Some(Candidate { has_room: self.quota.has_room(&list.call), list, is_wide })
+        };
+        let target = call.target.as_str();
+        let wide = (read.sources.len() - 1, read.subscription_list_target(target), true);
+        Some([wide, (1, read.list_target(target), false)].into_iter().filter_map(candidate).collect())
     }
 
     /// The read of a list with the token of `reader`.
@@ -111,39 +134,85 @@ impl Prefetcher {
         self.tombstones.table.cover(read.principal, &read.call.route.tracked)
     }
 
-    /// Answers a member from its list, if that is under way or worth fetching.
+    /// Answers a member from a list, if one is under way or worth fetching.
     async fn member(
         self: Arc<Self>,
         member: Miss,
-        list: Miss,
+        candidates: Vec<Candidate>,
         mut inner: impl Inner<Miss, Fetched>,
     ) -> Result<Fetched, Failure> {
-        if self.accounts.is_paused(&list) {
-            return inner.oneshot(member).await;
-        }
-        // A list that waits for quota must not hold up members, which have buckets of their own.
-        let has_room = self.quota.has_room(&list.call);
-        let deadline = member.call.arrived + member.call.max_age.min(LONGEST_WAIT);
-        let join = Miss { demand: Demand::Join { only_if_sent: !has_room }, ..list.clone() };
-        let mut fetched = timeout_at(deadline, inner.ready().await?.call(join)).await;
-        if let Ok(Ok(Fetched::Unshared)) = fetched {
-            let mut orders = self.accounts.note_miss(&list, member.call.route.id, has_room);
-            let Some(own) = orders.pop() else { return inner.oneshot(member).await };
-            self.start_others(orders, &member, &inner);
-            let started = self.clone().start(list, own, inner.ready().await?);
-            fetched = timeout_at(deadline, async { started.await.map_err(|error| Failure::upstream(&error))? }).await;
-        }
-        Ok(match fetched {
-            Ok(Ok(Fetched::Answer(list))) if list.entry.document.members.contains_key(&member.call.route.id) => {
-                Fetched::Answer(FetchedAnswer { outcome: Outcome::Listed, ..list })
+        let undecided = Arc::new(());
+        let _reader = self.accounts.note_miss(&member, &candidates, &undecided);
+        loop {
+            // Before the step, so that nothing comes between an order and its fetch.
+            let ready = inner.ready().await?;
+            let mut join =
+                |position: usize, pages, only_if_sent| -> Answer<Fetched> {
+                    Box::pin(ready.call(Miss {
+                        demand: Demand::Join { pages, only_if_sent },
+                        ..candidates[position].list.clone()
+                    }))
+                };
+            let (answer, wait, is_prefetch) = match self.accounts.next_step(&member, &candidates) {
+                Step::Alone => break,
+                Step::LookAgain => return Ok(Fetched::LookAgain),
+                Step::Hold(wait) => (None, wait, true),
+                // A list that waits for quota must not hold up members, which have buckets of their own.
+                Step::Share { position, wait } => {
+                    (Some(join(position, 0, !candidates[position].has_room)), wait, false)
+                }
+                Step::Join { position, pages, wait } => (Some(join(position, pages, false)), wait, true),
+                Step::Start { position, own, others, wait } => {
+                    let answer = self.clone().start(candidates[position].list.clone(), &own, ready);
+                    self.start_others(others, &member, &inner);
+                    let Some(wait) = wait else { break };
+                    (Some(answer), wait, true)
+                }
+            };
+            match self.wait(&member, answer, wait, is_prefetch).await {
+                Waited::For(Fetched::Answer(list))
+                    if list.entry.document.members.contains_key(&member.call.route.id) =>
+                {
+                    return Ok(Fetched::Answer(FetchedAnswer { outcome: Outcome::Listed, ..list }));
+                }
+                Waited::ForLanding => {}
+                Waited::For(Fetched::Unshared) => break,
+                Waited::For(_) | Waited::InVain => return Ok(Fetched::LookAgain),
             }
-            _ => Fetched::LookAgain,
-        })
+        }
+        drop(undecided);
+        let began = Instant::now();
+        let fetched = inner.oneshot(member.clone()).await?;
+        self.accounts.note_latency(&member, began.elapsed());
+        Ok(fetched)
+    }
+
+    /// Waits for a list's answer. With none, or only a prefetch's first pages, it waits for the next landing.
+    async fn wait(&self, member: &Miss, answer: Option<Answer<Fetched>>, wait: Wait, is_prefetch: bool) -> Waited {
+        let Wait { until, landing, waiter } = wait;
+        let mut result = pin!(async {
+            match futures_util::future::OptionFuture::from(answer).await {
+                Some(Ok(Fetched::Answer(list))) if is_prefetch && !list.is_understood && list.entry.status == 200 => {}
+                // It has yet to start, or has ended and is yet to be settled.
+                Some(Ok(Fetched::Unshared)) if is_prefetch => {}
+                Some(fetched) => return fetched.map_or(Waited::InVain, Waited::For),
+                None => {}
+            }
+            landing.await;
+            Waited::ForLanding
+        });
+        let mut waited = timeout_at(until, &mut result).await;
+        if waited.is_err() && waiter.is_in_crowd() {
+            waited = timeout_at(member.call.arrived + member.call.max_age.min(LONGEST_WAIT), result).await;
+        }
+        self.accounts.end_wait(member, waiter);
+        waited.unwrap_or(Waited::InVain)
     }
 
     /// Fetches a list for a reader who asked for it, and with it those that were read beside it.
     async fn list(self: Arc<Self>, mut list: Miss, inner: impl Inner<Miss, Fetched>) -> Result<Fetched, Failure> {
-        let others = if list.call.has_trusted_token() { self.accounts.note_reader(&list) } else { Vec::new() };
+        let is_free = list.call.has_trusted_token() && list.may_use_list;
+        let others = if is_free { self.accounts.note_reader(&list) } else { Vec::new() };
         if !others.is_empty() {
             list.ttl = self.lifetimes.ttl(&list.call);
             self.start_others(others, &list, &inner);
@@ -159,6 +228,7 @@ impl Prefetcher {
     fn start_others(self: &Arc<Self>, orders: Vec<Order>, reader: &Miss, inner: &impl Inner<Miss, Fetched>) {
         for order in orders {
             let Some(mut list) = self.read_of(&order.target, reader).filter(|list| !self.is_gone(list)) else {
+                self.accounts.cancel(reader, &order);
                 continue;
             };
             let (prefetcher, mut inner) = (self.clone(), inner.clone());
@@ -170,25 +240,29 @@ impl Prefetcher {
                     && prefetcher.quota.has_room(&list.call)
                     && let Ok(inner) = inner.ready().await
                 {
-                    prefetcher.start(list, order, inner);
+                    drop(prefetcher.start(list, &order, inner));
+                } else {
+                    prefetcher.accounts.cancel(&list, &order);
                 }
             });
         }
     }
 
-    /// Detached, so that the result is accounted for even if all who waited have hung up.
-    fn start(
-        self: Arc<Self>,
-        list: Miss,
-        order: Order,
-        ready: &mut impl Inner<Miss, Fetched>,
-    ) -> tokio::task::JoinHandle<Result<Fetched, Failure>> {
+    /// Detached, so that the order is settled even if all who waited have hung up.
+    fn start(self: Arc<Self>, list: Miss, order: &Order, ready: &mut impl Inner<Miss, Fetched>) -> Answer<Fetched> {
         self.started.with_label_values(&[<&str>::from(order.reason)]).inc();
+        self.accounts.note_start(&list);
         let answer = ready.call(Miss { demand: Demand::Pages(order.pages), ..list.clone() });
-        tokio::spawn(async move {
-            let fetched = timeout(list.ttl.min(LONGEST_WAIT), answer).await.unwrap_or(Err(Failure::Timeout));
-            self.accounts.note_prefetch(&list, order.reason, &fetched);
+        let task = tokio::spawn(async move {
+            let fetched = timeout(list.ttl, answer).await.unwrap_or(Err(Failure::Timeout));
+            if let Ok(Fetched::LookAgain) = fetched {
+                // Another replica has fetched it, and its hits here count all the same.
+                let stored = self.entries.lookup(list.principal, &list.call.route).await;
+                stored.latest().into_iter().for_each(|(_, entry)| self.accounts.note_answer(&list, entry));
+            }
+            self.accounts.note_prefetch(&list, &fetched);
             fetched
-        })
+        });
+        Box::pin(async { task.await.map_err(|error| Failure::upstream(&error))? })
     }
 }

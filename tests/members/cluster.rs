@@ -66,6 +66,13 @@ impl Cluster {
         self.prove(&self.caller).await;
     }
 
+    /// Has the proxy compare an item of `list` with its GET, and lets both expire.
+    pub(crate) async fn verify(&self, list: &str, member: &str) {
+        self.get(list).await;
+        assert_eq!(self.read(member).await, MISS);
+        self.wait(Duration::from_secs(15)).await;
+    }
+
     async fn prove(&self, caller: &Caller) {
         assert_eq!(caller.get(&url(self.group.id())).await.status, 200);
         self.arm.reset_counters();

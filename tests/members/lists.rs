@@ -21,6 +21,7 @@ async fn list_answers_its_members_with_their_own_bytes_and_etags() {
     pairs.push((format!("{pool}/networkInterfaces"), format!("{}/networkInterfaces/nic", instance(&pool, 2))));
 
     for (list, id) in &pairs {
+        cluster.verify(list, id).await;
         cluster.get(list).await;
         let (cached, direct) = (cluster.get(&id.to_uppercase()).await, cluster.refresh(id).await);
         assert_eq!((cached.cache_status(), direct.cache_status()), (MEMBER, MISS), "{id}");
@@ -42,7 +43,9 @@ async fn embedded_child_is_answered_from_its_list_its_parent_and_its_parents_lis
         let cluster = Cluster::new().await;
         cluster.group.add_cluster_network();
         for child in CHILDREN.map(|child| cluster.group.network(child)) {
-            cluster.get(child.rsplitn(cut + 1, '/').last().unwrap()).await;
+            let holder = child.rsplitn(cut + 1, '/').last().unwrap();
+            cluster.verify(holder, &child).await;
+            cluster.get(holder).await;
             assert_eq!(cluster.read(&child).await, MEMBER, "{child} from {cut} segments up");
             assert_eq!(
                 cluster.get(&child).await.header("etag"),
@@ -57,6 +60,8 @@ async fn write_to_a_child_outdates_its_parent_and_siblings() {
     let cluster = Cluster::new().await;
     cluster.group.add_cluster_network();
     let table = cluster.group.network("routeTables/routes");
+    cluster.verify(&cluster.group.network("routeTables"), &table).await;
+    cluster.verify(&cluster.group.network("routeTables"), &format!("{table}/routes/pods")).await;
     cluster.get(&cluster.group.network("routeTables")).await;
     cluster.put(&format!("{table}/routes/new"), &json!({ "properties": {} })).await;
     assert_eq!(cluster.read(&format!("{table}/routes/pods")).await, MISS);
@@ -67,6 +72,7 @@ async fn write_to_a_child_outdates_its_parent_and_siblings() {
 async fn absence_from_a_list_answers_nothing() {
     let cluster = Cluster::new().await;
     let pool = cluster.pool(1);
+    cluster.verify(&instances(&pool), &instance(&pool, 0)).await;
     cluster.get(&instances(&pool)).await;
     cluster.arm.scale(&pool, 2);
     assert_eq!(cluster.read(&instance(&pool, 1)).await, MISS);
@@ -75,7 +81,9 @@ async fn absence_from_a_list_answers_nothing() {
 #[tokio::test(start_paused = true)]
 async fn list_answers_only_its_own_principal_version_and_query() {
     let cluster = Cluster::new().await;
-    let (pool, other) = (cluster.pool(4), cluster.sign_in("other").await);
+    let pool = cluster.pool(4);
+    cluster.verify(&instances(&pool), &instance(&pool, 0)).await;
+    let other = cluster.sign_in("other").await;
     cluster.get(&instances(&pool)).await;
     let replies = [
         other.get(&url(&instance(&pool, 0))).await,
@@ -125,6 +133,7 @@ async fn standalone_vms_and_flexible_stubs_are_not_answered_from_lists() {
 async fn vm_that_is_still_being_created_stays_in_the_list_but_is_not_answered_from_it() {
     let cluster = Cluster::new().await;
     let pool = cluster.pool(3);
+    cluster.verify(&instances(&pool), &instance(&pool, 0)).await;
     cluster.arm.edit(&instance(&pool, 1), |vm| vm["properties"]["osProfile"] = json!({}));
     cluster.arm.edit(&instance(&pool, 2), |vm| vm["properties"]["networkProfile"] = json!({ "networkInterfaces": [] }));
     cluster.arm.begin_instance(&pool, 3);
@@ -139,6 +148,7 @@ async fn vm_that_is_still_being_created_stays_in_the_list_but_is_not_answered_fr
 async fn member_expires_with_its_list() {
     let cluster = Cluster::new().await;
     let pool = cluster.pool(1);
+    cluster.verify(&instances(&pool), &instance(&pool, 0)).await;
     cluster.get(&instances(&pool)).await;
     sleep(COMPUTE_TTL / 2).await;
     assert_eq!(cluster.get(&instance(&pool, 0)).await.header("age"), Some("2"));
@@ -151,6 +161,7 @@ async fn later_fetch_wins_whether_member_or_list() {
     let cluster = Cluster::new().await;
     let pool = cluster.pool(1);
     let (list, vm) = (instances(&pool), instance(&pool, 0));
+    cluster.verify(&list, &vm).await;
     cluster.get(&list).await;
     cluster.arm.touch(&vm);
     cluster.refresh(&vm).await;
@@ -167,6 +178,7 @@ async fn later_fetch_wins_whether_member_or_list() {
 async fn list_does_not_bring_back_a_member_that_arm_has_denied() {
     let cluster = Cluster::new().await;
     let address = cluster.group.add_public_ip("ip");
+    cluster.verify(&cluster.group.network("publicIPAddresses"), &address).await;
     cluster.get(&cluster.group.network("publicIPAddresses")).await;
     cluster.arm.delete(&address);
     assert_eq!(cluster.refresh(&address).await.status, 404);
@@ -182,6 +194,7 @@ async fn doubtful_list_is_passed_on_and_its_doubtful_part_answers_nothing() {
     for case in 0..6 {
         let cluster = Cluster::new().await;
         let ids = cluster.addresses(2);
+        cluster.verify(&cluster.group.network("publicIPAddresses"), &ids[0]).await;
         let [doubtful, sound] = [0, 1].map(|at| cluster.arm.resource(&ids[at]).unwrap());
         let (value, outcome) = match case {
             0 => (json!([without(doubtful, "id"), sound]), MEMBER),

@@ -2,10 +2,15 @@
 
 mod cluster;
 mod deleting;
+mod estates;
 mod flights;
+mod job;
 mod lists;
+mod margins;
 mod promotion;
 mod proof;
 mod sweeps;
 mod tombstones;
+mod uncached;
+mod verification;
 mod working_sets;

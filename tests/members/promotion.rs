@@ -5,10 +5,13 @@ use std::time::Duration;
 use arm_simulator::{CallKind, Fault, Latency, Matcher, ScaleSet};
 use armcache::Config;
 use futures_util::future::join_all;
+use harness::allowed_calls;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::cluster::*;
+
+const OVERDRAFT: u64 = 21;
 
 fn lists() -> Matcher {
     Matcher::any().kind(CallKind::List)
@@ -26,17 +29,17 @@ async fn misses_before_list(cluster: &Cluster, ids: &[String]) -> Option<usize> 
 }
 
 #[tokio::test(start_paused = true)]
-async fn ninth_miss_fetches_a_list_of_unknown_size() {
+async fn fourth_miss_fetches_a_list_of_unknown_size() {
     let cluster = Cluster::new().await;
     let ids = cluster.addresses(20);
-    assert_eq!(misses_before_list(&cluster, &ids).await, Some(8));
+    assert_eq!(misses_before_list(&cluster, &ids).await, Some(3));
     assert_eq!(cluster.read(&ids[19]).await, MEMBER);
-    assert_eq!((cluster.arm.counters().calls, cluster.requests("listed")), (9, 1.0));
+    assert_eq!((cluster.arm.counters().calls, cluster.requests("listed")), (4, 1.0));
 }
 
 #[tokio::test(start_paused = true)]
 async fn known_list_takes_as_many_misses_as_it_had_pages_but_at_least_four() {
-    for (page_size, misses) in [(100, 4), (5, 6), (2, 15)] {
+    for (page_size, misses) in [(100, 3), (6, 4), (2, 15)] {
         let cluster = Cluster::new().await;
         cluster.arm.configure(|arm| arm.page_size = page_size);
         let ids = cluster.addresses(30);
@@ -47,13 +50,13 @@ async fn known_list_takes_as_many_misses_as_it_had_pages_but_at_least_four() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn list_of_scale_set_vms_is_weighed_by_its_vms() {
+async fn list_of_scale_set_vms_is_priced_in_its_own_scarce_bucket() {
     let cluster = Cluster::new().await;
     let pool = cluster.pool(400);
     cluster.get(&instances(&pool)).await;
     cluster.wait(COMPUTE_TTL).await;
     let ids: Vec<_> = (0..20).map(|number| instance(&pool, number)).collect();
-    assert_eq!(misses_before_list(&cluster, &ids).await, Some(8), "four pages would be worth four misses");
+    assert_eq!(misses_before_list(&cluster, &ids).await, Some(19), "four pages of another list are worth four misses");
 }
 
 #[tokio::test(start_paused = true)]
@@ -64,7 +67,7 @@ async fn misses_count_only_if_distinct_and_within_a_ttl() {
         cluster.get(&cluster.group.network("publicIPAddresses/absent")).await;
     }
     for id in &ids {
-        sleep(Duration::from_millis(2_500)).await;
+        sleep(Duration::from_secs(6)).await;
         cluster.read(id).await;
     }
     assert_eq!(cluster.arm.counters().lists, 0);
@@ -76,7 +79,7 @@ async fn concurrent_misses_share_one_list() {
     let ids = cluster.addresses(50);
     join_all(ids.iter().map(|id| cluster.read(id))).await;
     let counters = cluster.arm.counters();
-    assert_eq!((counters.members, counters.lists, cluster.requests("listed")), (8, 1, 42.0));
+    assert_eq!((counters.members, counters.lists, cluster.requests("listed")), (3, 1, 47.0));
 }
 
 #[tokio::test(start_paused = true)]
@@ -86,7 +89,7 @@ async fn embedded_children_are_promoted_too() {
     let ids: Vec<_> =
         (0..20).map(|route| cluster.group.network(&format!("routeTables/routes/routes/{route}"))).collect();
     ids.iter().for_each(|id| cluster.arm.put(id, json!({})));
-    assert_eq!(misses_before_list(&cluster, &ids).await, Some(8));
+    assert_eq!(misses_before_list(&cluster, &ids).await, Some(3));
 }
 
 #[tokio::test(start_paused = true)]
@@ -115,7 +118,7 @@ async fn members_are_fetched_singly_for_a_while_after_their_list_failed() {
             assert_eq!(misses_before_list(&cluster, ids).await, None, "{fault:?}");
         }
         cluster.wait(Duration::from_secs(600)).await;
-        assert_eq!(misses_before_list(&cluster, &ids).await, Some(8), "{fault:?}");
+        assert_eq!(misses_before_list(&cluster, &ids).await, Some(3), "{fault:?}");
     }
 }
 
@@ -123,8 +126,8 @@ async fn members_are_fetched_singly_for_a_while_after_their_list_failed() {
 async fn pause_doubles_while_a_list_stays_too_slow() {
     let cluster = Cluster::new().await;
     cluster.arm.configure(|arm| arm.page_latency = Latency::millis(16_000, 0));
-    let ids = cluster.addresses(9);
-    for (seconds, lists) in [(0, 1), (61, 1), (61, 0), (61, 1)] {
+    let ids = cluster.addresses(15);
+    for (seconds, lists) in [(0, 1), (80, 1), (80, 0), (80, 1)] {
         cluster.wait(Duration::from_secs(seconds)).await;
         assert_eq!((misses_before_list(&cluster, &ids).await, cluster.arm.counters().lists), (None, lists));
     }
@@ -135,8 +138,8 @@ async fn failed_list_is_remembered_though_its_caller_hung_up() {
     let cluster = Cluster::new().await;
     let ids = cluster.addresses(30);
     cluster.arm.inject(lists(), Fault::Status(403), usize::MAX);
-    misses_before_list(&cluster, &ids[..8]).await;
-    timeout(Duration::from_millis(5), cluster.get(&ids[8])).await.unwrap_err();
+    misses_before_list(&cluster, &ids[..3]).await;
+    timeout(Duration::from_millis(5), cluster.get(&ids[3])).await.unwrap_err();
     cluster.wait(Duration::from_secs(1)).await;
     misses_before_list(&cluster, &ids[9..]).await;
     assert_eq!(cluster.arm.counters().lists, 0);
@@ -148,12 +151,12 @@ async fn list_slower_than_its_ttl_holds_members_no_longer_and_is_not_tried_again
     cluster.arm.configure(|arm| (arm.page_size, arm.page_latency) = (10, Latency::millis(3_000, 0)));
     let pool = cluster.pool(40);
     let ids: Vec<_> = (0..40).map(|number| instance(&pool, number)).collect();
-    misses_before_list(&cluster, &ids[..8]).await;
+    misses_before_list(&cluster, &ids[..3]).await;
     let later = async {
         sleep(Duration::from_secs(2)).await;
         tokio::join!(cluster.read(&ids[9]), async { cluster.get(&instances(&pool)).await.json() })
     };
-    let (first, (second, list)) = tokio::join!(cluster.read(&ids[8]), later);
+    let (first, (second, list)) = tokio::join!(cluster.read(&ids[3]), later);
     assert_eq!([first, second], [MISS; 2]);
     assert_eq!(list["value"].as_array().unwrap().len(), 40);
     assert_eq!(misses_before_list(&cluster, &ids[10..]).await, None);
@@ -192,12 +195,12 @@ async fn flexible_stubs_cost_one_list() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn list_too_long_for_nine_misses_is_fetched_once_enough_have_paid() {
+async fn list_too_long_for_four_misses_is_fetched_once_enough_have_paid() {
     let cluster = Cluster::new().await;
     cluster.arm.configure(|arm| arm.page_size = 10);
     let ids = cluster.addresses(150);
-    assert_eq!(misses_before_list(&cluster, &ids).await, Some(9 + 20));
-    assert_eq!(cluster.arm.counters().lists, 10 + 15);
+    assert_eq!(misses_before_list(&cluster, &ids).await, Some(15));
+    assert_eq!(cluster.arm.counters().lists, 3 + 15);
 }
 
 #[tokio::test(start_paused = true)]
@@ -205,8 +208,8 @@ async fn reader_of_a_promoted_list_gets_all_of_it() {
     let cluster = Cluster::new().await;
     cluster.arm.configure(|arm| arm.page_size = 1);
     let (ids, list) = (cluster.addresses(40), cluster.group.network("publicIPAddresses"));
-    misses_before_list(&cluster, &ids[..8]).await;
-    let (member, list) = tokio::join!(biased; cluster.read(&ids[8]), cluster.get(&list));
+    misses_before_list(&cluster, &ids[..3]).await;
+    let (member, list) = tokio::join!(biased; cluster.read(&ids[3]), cluster.get(&list));
     assert_eq!((member.as_str(), list.json()["value"].as_array().unwrap().len()), (LISTED, 40));
     assert_eq!(cluster.arm.counters().lists, 40);
 }
@@ -221,7 +224,7 @@ struct Hardship {
 }
 
 #[tokio::test(start_paused = true)]
-async fn promotion_costs_at_most_twice_the_calls_of_no_cache() {
+async fn lists_cost_at_most_the_margin_and_one_overdraft() {
     let usual = || Hardship { page_size: 20, page_millis: 20, ..Hardship::default() };
     let hardships = [
         Hardship { page_size: 1, ..usual() },
@@ -248,8 +251,10 @@ async fn promotion_costs_at_most_twice_the_calls_of_no_cache() {
         for (reads, id) in (1..).zip(&ids) {
             assert_eq!(cluster.get(id).await.json()["id"], *id);
             let counters = cluster.arm.counters();
-            // A first list may have ten pages for its nine misses.
-            assert!(counters.members + counters.lists <= 2 * reads as u64 + 1, "{hardship:?} {reads} {counters:?}");
+            assert!(
+                counters.members + counters.lists <= allowed_calls(reads as u64) + OVERDRAFT,
+                "{hardship:?} {reads} {counters:?}"
+            );
             if hardship.write_every.is_some_and(|every| reads % every == 0) {
                 cluster.patch(&ids[0], &json!({})).await;
             }
@@ -260,7 +265,7 @@ async fn promotion_costs_at_most_twice_the_calls_of_no_cache() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn lists_that_leave_together_cost_at_most_twice_the_calls_of_no_cache() {
+async fn lists_that_leave_together_cost_at_most_the_margin_and_one_overdraft() {
     for (page_size, page_millis, pause_millis) in [(1, 20, 0), (4, 20, 60), (4, 1_400, 0), (2, 400, 100)] {
         let cluster = Cluster::new().await;
         cluster.arm.configure(|arm| (arm.page_size, arm.page_latency) = (page_size, Latency::millis(page_millis, 0)));
@@ -271,7 +276,10 @@ async fn lists_that_leave_together_cost_at_most_twice_the_calls_of_no_cache() {
         for (reads, id) in (1..).zip(&ids) {
             assert_eq!(cluster.get(id).await.status, 200);
             let counters = cluster.arm.counters();
-            assert!(counters.members + counters.lists <= 2 * reads + 1, "{page_size} {reads} {counters:?}");
+            assert!(
+                counters.members + counters.lists <= allowed_calls(reads) + OVERDRAFT,
+                "{page_size} {reads} {counters:?}"
+            );
             sleep(Duration::from_millis(pause_millis)).await;
         }
         assert!(cluster.arm.counters().lists >= 4, "pages of {page_size} caused no lists");

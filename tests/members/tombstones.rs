@@ -234,6 +234,7 @@ async fn scale_set_that_is_gone_takes_its_vms_entries_with_it() {
     for witness in ["/pool", "", "/pool/networkInterfaces"] {
         let cluster = Cluster::new().await;
         let pool = cluster.pool(2);
+        cluster.verify(&instances(&pool), &instance(&pool, 0)).await;
         cluster.get(&instances(&pool)).await;
         cluster.arm.delete(&pool);
         assert_eq!(cluster.get(&instance(&pool, 0)).await.cache_status(), MEMBER);

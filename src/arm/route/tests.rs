@@ -37,7 +37,7 @@ proptest! {
     #[test]
     fn subscriptions_list_is_fetched_under_the_key_that_the_member_looks_at(path in table_path(), choices in choices()) {
         let target = format!("{}?api-version=1", respell(&path, &choices));
-        if let Some(read) = get(&target).read() && let Some(source) = read.subscription_list() {
+        if let Some(read) = get(&target).read() && let Some(source) = read.subscription_list_target(&target).and(read.sources.last()) {
             let list = get(&read.subscription_list_target(&target).unwrap());
             let own = list.read().unwrap().own();
             prop_assert!(list.is_list && list.path.group().is_none() && list.read().unwrap().may_answer_members);

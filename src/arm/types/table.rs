@@ -16,7 +16,7 @@ pub(crate) const METADATA: &str = "metadata/endpoints";
 pub(crate) const RESOURCE_GROUP: &str = "Microsoft.Resources/resourceGroups";
 /// The one row for all types that config adds.
 pub(crate) const EXTRA: &str = "extra";
-const DISK: &str = "Microsoft.Compute/disks";
+pub(crate) const DISK: &str = "Microsoft.Compute/disks";
 const AVAILABILITY_SET: &str = "Microsoft.Compute/availabilitySets";
 const SNAPSHOT: &str = "Microsoft.Compute/snapshots";
 const PLACEMENT_GROUP: &str = "Microsoft.Compute/proximityPlacementGroups";

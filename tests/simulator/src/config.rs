@@ -18,6 +18,8 @@ pub struct Config {
     pub scale_set_page_size: Option<usize>,
     /// Makes every other page of a list, from the first on, an empty one with a `nextLink`.
     pub empty_pages: bool,
+    /// A field of `properties` that every item of a list lacks, though its own GET has it.
+    pub lists_omit: Option<String>,
     /// Time to answer a GET of one resource, or a poll.
     pub member_latency: Latency,
     /// Time to answer one page of a list.
@@ -68,6 +70,7 @@ impl Default for Config {
             page_size: 100,
             scale_set_page_size: None,
             empty_pages: false,
+            lists_omit: None,
             member_latency: Latency::default(),
             page_latency: Latency::default(),
             write_latency: Latency::default(),

@@ -83,7 +83,11 @@ impl World {
         let items: Vec<_> = remaining.by_ref().take(size).collect();
 
         let expand = expands(call);
-        let bodies: Vec<&[u8]> = items.iter().map(|item| &item.form(call, expand)[..]).collect();
+        let as_item = |body: &Bytes| match &self.config.lists_omit {
+            Some(field) => without_property(body, field),
+            None => body.clone(),
+        };
+        let bodies: Vec<_> = items.iter().map(|item| as_item(item.form(call, expand))).collect();
         let end = match remaining.peek() {
             None => "]}".to_owned(),
             Some(_) => {
@@ -115,6 +119,12 @@ impl World {
         self.skus.take_if(|(built_for, _)| *built_for != size);
         self.skus.get_or_insert_with(|| (size, catalog::skus(LOCATION, size))).1.clone()
     }
+}
+
+fn without_property(body: &[u8], field: &str) -> Bytes {
+    let mut body: serde_json::Value = serde_json::from_slice(body).expect("the store holds JSON");
+    body["properties"].as_object_mut().map(|properties| properties.remove(field));
+    body.to_string().into()
 }
 
 fn expands(call: &Call) -> bool {

@@ -110,7 +110,7 @@ async fn record_and_check_refuse_a_write_of_what_a_hit_gave() {
         fake(move |_, earlier| Ok(reply(200, &version(if earlier == 0 { json!({}) } else { json!({"new": "x"}) }))));
     let ((inner, writes), fetch) = (answering(200, json!({})), parts.filling(arm));
     let Parts { config, metrics, store, tombstones, lifetimes } = parts;
-    let lookup = Lookup::layer(store.entries, tombstones, lifetimes, fetch).layer(inner);
+    let lookup = Lookup::layer(store.entries, tombstones, lifetimes, Arc::default(), fetch).layer(inner);
     let stack = RecordReads::layer(store.records.clone(), &metrics)
         .layer(CheckWrites::layer(&config, store.records, &metrics).layer(lookup));
     for _ in 0..2 {
@@ -149,7 +149,8 @@ async fn lookup_fetches_a_read_once_and_passes_on_what_is_not_cacheable() {
     let parts = Parts::new().await;
     let ((arm, fetched), (inner, passed)) = (answering(200, json!({"name": "a"})), answering(200, json!({})));
     let fetch = parts.filling(arm);
-    let lookup = Lookup::layer(parts.store.entries, parts.tombstones, parts.lifetimes, fetch).layer(inner);
+    let lookup =
+        Lookup::layer(parts.store.entries, parts.tombstones, parts.lifetimes, Arc::default(), fetch).layer(inner);
     for (path, outcome) in
         [(&*address("a"), Outcome::Miss), (&address("a"), Outcome::Hit), ("/tenants", Outcome::Bypass)]
     {

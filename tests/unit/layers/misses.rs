@@ -46,7 +46,7 @@ async fn prove_spares_a_large_list_with_one_small_read() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn prefetch_answers_the_ninth_member_from_its_list_unless_it_is_off() {
+async fn prefetch_answers_the_fourth_member_from_its_list_unless_it_is_off() {
     for is_on in [true, false] {
         let mut parts = Parts::new().await;
         parts.config.cache.prefetch = is_on;
@@ -55,11 +55,18 @@ async fn prefetch_answers_the_ninth_member_from_its_list_unless_it_is_off() {
             Coalesce::layer(&parts.config.limits).layer(parts.filling(answering(200, json!({"value": members})).0));
         let Parts { config, metrics, store, tombstones, lifetimes } = &parts;
         let quota = Arc::new(Quota::new(config, metrics, None));
-        let prefetch =
-            Prefetch::layer(config, store.entries.clone(), tombstones.clone(), lifetimes.clone(), quota, metrics)
-                .layer(fetch);
-        for name in 0..9 {
-            let expected = if is_on && name == 8 { Outcome::Listed } else { Outcome::Miss };
+        let prefetch = Prefetch::layer(
+            config,
+            store.entries.clone(),
+            tombstones.clone(),
+            lifetimes.clone(),
+            Arc::default(),
+            quota,
+            metrics,
+        )
+        .layer(fetch);
+        for name in 0..4 {
+            let expected = if is_on && name == 3 { Outcome::Listed } else { Outcome::Miss };
             assert_eq!(outcome(&send(&prefetch, parts.miss(get(&address(name))).await).await), Some(expected));
         }
         assert_eq!(metrics.render().contains(r#"armcache_prefetches_total{reason="misses"} 1"#), is_on);
