@@ -38,7 +38,6 @@ async fn throttled_sweep_is_projected_as_its_lists() {
     for workers in [8, 400] {
         let sweep = async |rig: &Rig| {
             let (caller, nics) = (rig.caller("monitor", "Prometheus/3"), rig.nics("pool", 400));
-            read(&caller, &nics[0]).await;
             read_all(&caller, &nics, workers).await;
         };
         let report = project(sweep).await;
@@ -107,7 +106,6 @@ async fn equal_reads_of_an_uncached_type_are_projected_as_they_would_be_shared()
 async fn batch_is_projected_part_by_part() {
     project(async |rig| {
         let caller = rig.caller("inventory", "ansible");
-        read(&caller, &url(&rig.arm.group().add_disk("disk"))).await;
         for urls in rig.nics("pool", 200).chunks(20) {
             let parts = Vec::from_iter(urls.iter().map(|url| json!({"httpMethod": "GET", "url": url, "name": url})));
             assert_eq!(caller.post("/batch?api-version=2015-11-01", &json!({"requests": parts})).await.status, 200);
