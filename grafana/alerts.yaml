@@ -49,14 +49,14 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: ARM keeps throttling. Look for writes, or for callers that spend the quota without the proxy.
+          summary: ARM keeps throttling. Look in armcache top, or for callers that spend the quota without the proxy.
 
       - alert: ArmcacheRefusingReads
         expr: sum by (job, namespace, service) (rate(armcache_throttled_total{source="local"}[2m])) > 0
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: Callers get 429s, because quota would take longer than quota.max_wait to return.
+          summary: Callers get 429s, because ARM is throttling for longer than they can wait.
 
       # The gauge keeps ARM's last word, so one that has stopped moving says nothing of the present.
       - alert: ArmcacheQuotaLow
@@ -95,6 +95,13 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: More than 5% of requests get an error from the proxy itself.
+
+      # Such lists stay off until a restart, and so the alert stays on.
+      - alert: ArmcacheListDiffers
+        expr: sum by (job, namespace, service, type) (armcache_list_checks_total{result="different"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Listed {{ $labels.type }} differ from their own GETs, so they are read singly. The log names the fields."
 
       # At least 64 MiB short of the chart's memory limit, which grows with inventory indexes past 64 MiB.
       - alert: ArmcacheMemoryHigh

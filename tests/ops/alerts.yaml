@@ -94,7 +94,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: armcache, severity: warning}
             exp_annotations:
-              summary: ARM keeps throttling. Look for writes, or for callers that spend the quota without the proxy.
+              summary: ARM keeps throttling. Look in armcache top, or for callers that spend the quota without the proxy.
       - {alertname: ArmcacheRefusingReads, eval_time: 15m, exp_alerts: []}
       - {alertname: ArmcacheThrottledByArm, eval_time: 35m, exp_alerts: []}
       - alertname: ArmcacheRefusingReads
@@ -102,7 +102,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: armcache, severity: critical}
             exp_annotations:
-              summary: Callers get 429s, because quota would take longer than quota.max_wait to return.
+              summary: Callers get 429s, because ARM is throttling for longer than they can wait.
 
   - name: quota is low only while ARM keeps saying so
     interval: 1m
@@ -275,3 +275,17 @@ tests:
           - exp_labels: {job: armcache, namespace: one, service: arm, severity: warning}
             exp_annotations:
               summary: More than a tenth of the calls to ARM fail.
+
+  - name: an item of a list differs from its own GET
+    interval: 1m
+    input_series:
+      - {series: 'armcache_list_checks_total{job="armcache", type="disks", result="equal"}', values: 1+1x20}
+      - {series: 'armcache_list_checks_total{job="armcache", type="disks", result="different"}', values: _x10 1x10}
+    alert_rule_test:
+      - {alertname: ArmcacheListDiffers, eval_time: 5m, exp_alerts: []}
+      - alertname: ArmcacheListDiffers
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {job: armcache, type: disks, severity: warning}
+            exp_annotations:
+              summary: Listed disks differ from their own GETs, so they are read singly. The log names the fields.

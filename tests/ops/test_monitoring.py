@@ -71,7 +71,6 @@ class UnderLoad(unittest.TestCase):
     def test_alerts_read_only_series_that_exist(self) -> None:
         expressions = " ".join(rule["expr"] for rule in ALERTS["rules"])
         selectors = set(re.findall(r"\b(?:armcache_\w+|process_\w+|up\b)(?:\{.*?\})?", expressions))
-        # The load makes the proxy fail at nothing, so this series never appears.
-        self.assert_all_return_data(
-            [s.replace('outcome="error"', 'outcome!=""') for s in selectors]
-        )
+        # Nothing goes wrong under the load, so the series with these values never appear.
+        mishaps = r'(outcome|result)="(?:error|different)"'
+        self.assert_all_return_data([re.sub(mishaps, r'\1!=""', s) for s in selectors])
