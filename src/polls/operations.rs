@@ -41,7 +41,7 @@ struct Table {
     swept: Instant,
 }
 
-/// A subscription and a principal.
+/// A subscription and an identity.
 type Bucket = (Digest, Digest);
 
 /// What a caller polls.
@@ -229,7 +229,7 @@ impl Drop for Polled<'_> {
 }
 
 fn bucket_of(call: &Call) -> Option<Bucket> {
-    Some((call.route.subscription?, call.claimed_principal()?.0))
+    Some((call.route.subscription?, call.token.as_ref()?.identity))
 }
 
 fn asked_interval(headers: &HeaderMap) -> Option<Duration> {
