@@ -3,17 +3,21 @@
 //! While a bucket's refill covers the polls of its operations, each leaves at once. Otherwise they wait in their wave.
 
 mod operations;
+mod places;
 mod wave;
 
 use std::{sync::Arc, time::Duration};
 
 use http::{HeaderMap, Method};
-use prometheus::{Histogram, IntCounterVec, IntGauge};
+use prometheus::{Histogram, IntCounter, IntCounterVec, IntGauge};
 use strum::{IntoStaticStr, VariantArray};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use self::operations::{Operations, Polled};
+use self::{
+    operations::{Operations, Polled},
+    places::{Place, Places},
+};
 use crate::{
     Config,
     message::Call,
@@ -25,7 +29,13 @@ use crate::{
 const MAX_HOLD: Duration = Duration::from_secs(32);
 /// How often the first in a wave's queue looks whether it may leave.
 const TICK: Duration = Duration::from_millis(25);
+/// A held poll takes up one of its caller's connections. The CSI drivers and the controller manager have 100 for all
+/// their calls, as do several HTTP libraries. The rest is for ten writes a second, and the reads beside them.
+const HELD_PER_CLIENT: u32 = 80;
+/// Held bodies take up only memory.
+const BODIES_PER_CLIENT: u32 = 1000;
 /// The part of a bucket's refill that polls may take unheld. The rest is for the reads that follow them.
+/// Those that are held already wait until half of it is enough, since they would all leave at once.
 const POLLS_SHARE: f64 = 0.8;
 /// A bucket that would last this long with no refill is ample too, as the hourly ones of some clouds are.
 const AMPLE_SECONDS: f64 = 60.0;
@@ -34,12 +44,16 @@ const NEARLY_FULL: f64 = 0.9;
 
 pub(crate) struct Polls {
     operations: Operations,
+    places: Places,
+    body_places: Places,
     quota: Arc<Quota>,
     max_hold: Duration,
     stopping: CancellationToken,
     held: IntGauge,
     releases: IntCounterVec,
     hold_seconds: Histogram,
+    overflows: IntCounter,
+    held_bodies: IntCounter,
 }
 
 /// Why a held poll left.
@@ -63,7 +77,8 @@ pub(crate) struct Poll<'a> {
     polls: &'a Polls,
     polled: Polled<'a>,
     arrived: Instant,
-    is_held: bool,
+    /// Set from its first wait on.
+    place: Option<Place<'a>>,
 }
 
 impl Polls {
@@ -74,12 +89,18 @@ impl Polls {
         }
         Self {
             operations: Operations::new(),
+            places: Places::new(HELD_PER_CLIENT, config.replicas()),
+            body_places: Places::new(BODIES_PER_CLIENT, config.replicas()),
             quota,
             max_hold: MAX_HOLD.min(config.quota.max_wait).min(config.limits.read_timeout),
             stopping,
             held: metrics.gauge("polls_held", "Polls that are being held."),
             releases,
+            held_bodies: metrics
+                .counter("poll_bodies_held_total", "Polls held after the head of their answer was sent."),
             hold_seconds: metrics.histogram("poll_hold_seconds", "Time from a held poll's arrival to its answer."),
+            overflows: metrics
+                .counter("poll_overflows_total", "Polls sent at once, since their client had too many held."),
         }
     }
 
@@ -96,53 +117,70 @@ impl Polls {
     /// `None` if the call polls nothing that can be held.
     pub(crate) fn arrive(&self, call: &Call) -> Option<Poll<'_>> {
         let polled = self.operations.arrive(call)?;
-        Some(Poll { polls: self, polled, arrived: call.arrived, is_held: false })
+        Some(Poll { polls: self, polled, arrived: call.arrived, place: None })
     }
 }
 
-impl Poll<'_> {
+impl<'a> Poll<'a> {
     /// Waits until the poll may leave. Says whether it had to.
     pub(crate) async fn turn(&mut self, call: &Call) -> bool {
         let (polls, wave) = (self.polls, self.polled.wave.clone());
         let Some(deadline) = self.deadline() else { return false };
-        let (mut has_waited, mut place) = (false, wave.queue.try_lock().ok());
+        let (mut has_waited, mut first) = (false, wave.queue.try_lock().ok());
         let release = loop {
-            let headroom = call.token.as_ref().and_then(|token| polls.quota.headroom(&call.route, token));
-            if let Some(release) = self.release(deadline, headroom, place.is_some()) {
+            if let Some(release) = self.release(call, deadline, first.is_some()) {
                 break release;
             }
-            has_waited = true;
-            if !std::mem::replace(&mut self.is_held, true) {
-                polls.held.inc();
+            if self.place.is_none() && !self.take_place(&polls.places, call) {
+                polls.overflows.inc();
+                return false;
             }
+            has_waited = true;
             tokio::select! {
                 biased;
                 () = polls.stopping.cancelled() => {}
                 () = sleep_until(deadline) => {}
-                () = sleep(TICK), if place.is_some() => {}
-                first = wave.queue.lock(), if place.is_none() => place = Some(first),
+                () = sleep(TICK), if first.is_some() => {}
+                lock = wave.queue.lock(), if first.is_none() => first = Some(lock),
             }
         };
-        if self.is_held {
+        if self.place.is_some() {
             polls.releases.with_label_values::<&str>(&[release.into()]).inc();
         }
         has_waited
     }
 
-    fn release(&self, deadline: Instant, headroom: Option<Headroom>, is_first: bool) -> Option<Release> {
-        let wave = &self.polled.wave;
-        let is_short = |room: &Headroom| {
-            let affordable = (room.per_second * POLLS_SHARE).max(room.level / AMPLE_SECONDS) / room.replicas;
-            !wave.is_small() && self.polled.rate_exceeds(affordable)
-        };
+    /// Holds a poll that was sent at once after all, if quota is short. Its caller gets the head of the answer now.
+    pub(crate) fn hold_body(&mut self, call: &Call) -> bool {
+        let is_due = self.place.is_none() && self.deadline() > Some(Instant::now()) && self.shortage(call).is_some();
+        let is_held = is_due && self.take_place(&self.polls.body_places, call);
+        self.polls.held_bodies.inc_by(is_held.into());
+        is_held
+    }
+
+    fn take_place(&mut self, places: &'a Places, call: &Call) -> bool {
+        self.place = places.take(call);
+        self.polls.held.add(self.place.is_some().into());
+        self.place.is_some()
+    }
+
+    fn release(&self, call: &Call, deadline: Instant, is_first: bool) -> Option<Release> {
         if self.polls.stopping.is_cancelled() {
             return Some(Release::Shutdown);
         } else if deadline <= Instant::now() {
             return Some(Release::Deadline);
         }
-        let Some(room) = headroom.filter(is_short) else { return Some(Release::Ample) };
+        let Some(room) = self.shortage(call) else { return Some(Release::Ample) };
         let interval = self.polled.interval.filter(|_| is_first)?;
-        wave.release(interval, room.level >= room.capacity * NEARLY_FULL)
+        self.polled.wave.release(interval, room.level >= room.capacity * NEARLY_FULL)
+    }
+
+    /// The state of the poll's bucket, if that is short.
+    fn shortage(&self, call: &Call) -> Option<Headroom> {
+        let room = self.polls.quota.headroom(&call.route, call.token.as_ref()?)?;
+        let share = if self.place.is_some() { POLLS_SHARE / 2.0 } else { POLLS_SHARE };
+        let affordable = (room.per_second * share).max(room.level / AMPLE_SECONDS) / room.replicas;
+        (!self.polled.wave.is_small() && self.polled.rate_exceeds(affordable)).then_some(room)
     }
 
     /// The last moment within the bound at which the caller would have polled anyway.
@@ -174,7 +212,7 @@ impl Poll<'_> {
 
 impl Drop for Poll<'_> {
     fn drop(&mut self) {
-        if self.is_held {
+        if self.place.is_some() {
             self.polls.held.dec();
             self.polls.hold_seconds.observe(self.arrived.elapsed().as_secs_f64());
         }

@@ -166,9 +166,10 @@ impl Proxy {
         let tokens = Tokens::new(config.cache.token_bytes());
         let calls = ServiceBuilder::new()
             .layer(Identify::layer(tokens.clone()))
-            .layer(Deliver::layer(config.cache.delivery_bytes()))
             // Above `invalidate`, which each of its attempts must pass, and `batch`, so that no part delays the rest.
+            // Above `deliver`, which would count a held body as a large stream.
             .option_layer((is_live && config.quota.hold_polls).then(|| Hold::layer(polls)))
+            .layer(Deliver::layer(config.cache.delivery_bytes()))
             // Above `links`, so that the links in each part are rewritten.
             .option_layer(is_live.then(|| Batch::layer(config, metrics.clone())))
             .layer(Account::layer(usage.clone()))

@@ -75,10 +75,16 @@ impl ClientFamily {
         found.min().unwrap_or(Self::Other)
     }
 
+    /// Whether it calls ARM through cloud-provider-azure's library, whose ways are known.
+    ///
+    /// That library has 100 transports, and frees one as soon as an answer's head has come.
+    pub(crate) fn uses_azclient(self) -> bool {
+        matches!(self, Self::AzurediskCsi | Self::AzurefileCsi | Self::CloudProviderAzure)
+    }
+
     /// How often it polls when ARM sends no `Retry-After`, if its library fixes that.
     pub(crate) fn poll_interval(self) -> Option<Duration> {
-        matches!(self, Self::AzurediskCsi | Self::AzurefileCsi | Self::CloudProviderAzure)
-            .then_some(Duration::from_secs(5))
+        self.uses_azclient().then_some(Duration::from_secs(5))
     }
 }
 

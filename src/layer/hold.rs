@@ -3,17 +3,19 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures_util::future::Either;
-use http::{HeaderMap, StatusCode};
+use futures_util::{StreamExt, future::Either, stream};
+use http::{HeaderMap, Response, StatusCode};
+use http_body_util::{BodyStream, StreamBody};
+use tokio::sync::oneshot;
 use tower::{Layer, Service, ServiceExt, layer::layer_fn};
 
 use super::invalidate::short_body;
 use crate::{
     arm::{
-        operation::{self, Progress},
+        operation::{self, PollLink, Progress},
         route::Action,
     },
-    message::{Answer, Call, Failure, Inner, Outcome, Reply, forward_to_inner},
+    message::{Answer, Call, Failure, Inner, Outcome, Reply, body, forward_to_inner},
     polls::Polls,
 };
 
@@ -53,8 +55,21 @@ impl<S: Inner> Hold<S> {
     }
 
     async fn poll(self, call: Call) -> Result<Reply, Failure> {
+        let (send_ahead, ahead) = oneshot::channel();
+        let mut last = Box::pin(self.follow(call, send_ahead));
+        tokio::select! {
+            biased;
+            Ok(first) = ahead => Ok(with_later_body(first, last)),
+            last = &mut last => last,
+        }
+    }
+
+    /// Asks ARM until there is an answer to pass on. If only the body is held, the first goes to `send_ahead`.
+    async fn follow(self, call: Call, send_ahead: oneshot::Sender<Reply>) -> Result<Reply, Failure> {
         let Some(mut poll) = self.polls.arrive(&call) else { return self.inner.oneshot(call).await };
-        let (mut was_held, mut cause) = (false, None);
+        // The head of such a link's answer is the same whatever becomes of the operation.
+        let may_hold_body = call.client.uses_azclient() && call.route.poll_link == Some(PollLink::Status);
+        let (mut send_ahead, mut was_held, mut cause) = (Some(send_ahead).filter(|_| may_hold_body), false, None);
         loop {
             let is_late = poll.turn(&call).await;
             was_held |= is_late;
@@ -67,14 +82,37 @@ impl<S: Inner> Hold<S> {
             let mut reply = self.inner.clone().oneshot(attempt).await;
             let (body, reply) = (short_body(&mut reply).await, reply?);
             match is_running(&call, reply.status(), &body) {
-                Some(true) if is_late && poll.wait_for_next(reply.response.headers()).await => continue,
-                Some(true) => poll.goes_on(matches!(reply.outcome, Outcome::Hit | Outcome::Member | Outcome::Listed)),
-                Some(false) => poll.ends(),
-                None => {}
+                Some(true) => {}
+                Some(false) => {
+                    poll.ends();
+                    return Ok(reply);
+                }
+                None => return Ok(reply),
             }
-            return Ok(reply);
+            let ahead = send_ahead.take_if(|_| reply.status() == StatusCode::OK && poll.hold_body(&call));
+            let is_kept = is_late || ahead.is_some();
+            if let Some(ahead) = ahead {
+                let mut first = Response::new(body::whole(body));
+                *first.headers_mut() = reply.response.headers().clone();
+                let _ = ahead.send(Reply::new(first, reply.outcome));
+            }
+            if !(is_kept && poll.wait_for_next(reply.response.headers()).await) {
+                poll.goes_on(matches!(reply.outcome, Outcome::Hit | Outcome::Member | Outcome::Listed));
+                return Ok(reply);
+            }
         }
     }
+}
+
+/// The head of `first`, and the body of `last`. If that has another status, the caller learns of it at its next poll.
+fn with_later_body(mut first: Reply, last: impl Future<Output = Result<Reply, Failure>> + Send + 'static) -> Reply {
+    let earlier = std::mem::replace(first.response.body_mut(), body::whole(""));
+    let later = stream::once(async {
+        let last = last.await.ok().filter(|last| last.status() == StatusCode::OK);
+        BodyStream::new(last.map_or(earlier, |last| last.response.into_body()))
+    });
+    first.replace_body(body::streamed(StreamBody::new(later.flatten())));
+    first
 }
 
 /// `None` if the answer says nothing of the operation.

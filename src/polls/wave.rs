@@ -15,7 +15,7 @@ const LONGEST_START: Duration = Duration::from_secs(5);
 /// Holding the polls of this many would save next to nothing.
 const FEW: u32 = 4;
 /// One in this many of the polls that a wave's callers would send goes ahead as a probe.
-const POLLS_PER_PROBE: u32 = 20;
+const POLLS_PER_PROBE: u32 = 25;
 const LONGEST_PROBE_GAP: Duration = Duration::from_secs(2);
 /// The polls that each end lets go. They multiply once more than two in three find an end.
 const FOLLOWERS: f64 = 1.5;

@@ -1,5 +1,7 @@
 //! When polls are not held, and what ends a hold.
 
+use std::time::Duration;
+
 use futures_util::future::join_all;
 use http::Method;
 use tokio::time::{Instant, sleep, timeout};
@@ -17,10 +19,25 @@ async fn started(site: &Site) -> Vec<String> {
     join_all(site.targets("a", 200).into_iter().map(start)).await
 }
 
-async fn poll_all(site: &Site, links: &[String]) {
-    for reply in join_all(links.iter().map(|link| site.get(DRIVER, link))).await {
-        assert_eq!(reply.json()["status"], "InProgress");
-    }
+/// Polls each link until `end`, and gives the longest wait for an answer.
+async fn poll_until(site: &Site, links: &[String], end: Instant) -> Duration {
+    let poll = async |link: &String| {
+        let mut longest = Duration::ZERO;
+        loop {
+            let start = Instant::now();
+            assert_eq!(site.get(DRIVER, link).await.json()["status"], "InProgress");
+            longest = longest.max(start.elapsed());
+            if Instant::now() + seconds(5) > end {
+                return longest;
+            }
+            sleep(seconds(5)).await;
+        }
+    };
+    join_all(links.iter().map(poll)).await.into_iter().max().unwrap()
+}
+
+fn after(count: u64) -> Instant {
+    Instant::now() + seconds(count)
 }
 
 #[tokio::test(start_paused = true)]
@@ -38,11 +55,10 @@ async fn nothing_is_held_while_quota_is_ample_or_holding_is_off() {
 #[tokio::test(start_paused = true)]
 async fn held_poll_gets_arms_answer_when_its_caller_would_have_polled_at_30_s() {
     let site = Site::new(1).await;
-    let (links, start) = (started(&site).await, Instant::now());
-    poll_all(&site, &links).await;
-    assert!((seconds(30)..seconds(32)).contains(&start.elapsed()), "{:?}", start.elapsed());
+    let longest = poll_until(&site, &started(&site).await, after(35)).await;
+    assert!((seconds(30)..seconds(32)).contains(&longest), "{longest:?}");
     assert_eq!(site.metric("polls_held", &[]), 0.0);
-    assert!(site.metric("poll_releases_total", &[("reason", "deadline")]) > 100.0);
+    assert!(site.metric("poll_releases_total", &[("reason", "deadline")]) > 0.0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -55,7 +71,7 @@ async fn shutdown_lets_every_held_poll_go() {
         site.proxies[0].release_polls();
         Instant::now()
     };
-    let ((), stopped) = tokio::join!(poll_all(&site, &links), stop);
+    let (_, stopped) = tokio::join!(poll_until(&site, &links, after(13)), stop);
     assert!(stopped.elapsed().as_millis() <= 200, "{:?}", stopped.elapsed());
 }
 
@@ -63,12 +79,12 @@ async fn shutdown_lets_every_held_poll_go() {
 async fn callers_that_hang_up_cost_nothing_more_and_hold_up_nobody() {
     let site = Site::new(1).await;
     let links = started(&site).await;
-    timeout(seconds(8), poll_all(&site, &links)).await.unwrap_err();
+    timeout(seconds(9), poll_until(&site, &links, after(60))).await.unwrap_err();
     let calls = site.arm.counters().calls;
     assert_eq!(site.metric("polls_held", &[]), 0.0);
-    timeout(seconds(1), poll_all(&site, &links[..20])).await.unwrap();
-    sleep(seconds(120)).await;
-    assert_eq!(site.arm.counters().calls, calls + 20);
+    sleep(seconds(60)).await;
+    assert_eq!(site.arm.counters().calls, calls);
+    assert!(poll_until(&site, &links[..20], after(0)).await < seconds(1));
 }
 
 #[tokio::test(start_paused = true)]
@@ -76,6 +92,20 @@ async fn operations_that_nobody_polls_soon_stop_counting() {
     let site = Site::new(1).await;
     let links = started(&site).await;
     sleep(seconds(8)).await;
-    poll_all(&site, &links[..50]).await;
+    poll_until(&site, &links[..50], after(0)).await;
     assert_eq!(site.polls_held(), 0.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn held_polls_leave_their_client_connections_for_its_other_calls() {
+    for replicas in [1, 3] {
+        let site = Site::new(replicas).await;
+        let (links, disk) = (started(&site).await, url(&site.arm.group().add_disk("other")));
+        let read = async {
+            sleep(seconds(8)).await;
+            timeout(seconds(1), site.get(DRIVER, &disk)).await.unwrap();
+        };
+        tokio::join!(poll_until(&site, &links, after(10)), read);
+        assert!(site.metric("poll_overflows_total", &[]) > 0.0);
+    }
 }

@@ -9,11 +9,14 @@ use arm_simulator::{Latency, Role, ScaleSet, Simulator};
 use armcache::{Config, Proxy};
 use bytes::Bytes;
 use futures_util::future::join_all;
-use harness::{Caller, Reply, metric, proxy_before};
+use harness::{PROXY_ORIGIN, Reply, metric, proxy_before};
 use http::{Method, Request};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Full};
 use serde_json::json;
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep},
+};
 
 pub(crate) const DRIVER: &str = "disk.csi.azure.com";
 pub(crate) const TERRAFORM: &str = "terraform-provider-azurerm";
@@ -24,6 +27,8 @@ pub(crate) struct Site {
     pub(crate) proxies: Vec<Proxy>,
     token: String,
     requests: AtomicUsize,
+    /// The driver takes one of these for each request, until the head of the answer has come.
+    transports: Semaphore,
 }
 
 /// How a caller waits for its operation.
@@ -68,7 +73,13 @@ impl Site {
         });
         let proxy = |_| proxy_before(&arm, toml::from_str::<Config>(settings).unwrap());
         let proxies = join_all((0..replicas).map(proxy)).await;
-        Self { token: arm.token("controller", Role::Contributor), arm, proxies, requests: 0.into() }
+        Self {
+            token: arm.token("controller", Role::Contributor),
+            arm,
+            proxies,
+            requests: 0.into(),
+            transports: Semaphore::new(100),
+        }
     }
 
     /// Sets the lengths of the operations that start from now on.
@@ -110,11 +121,13 @@ impl Site {
     }
 
     async fn send_once(&self, agent: &str, method: Method, url: &str, body: String) -> Reply {
+        let target = url.trim_start_matches("https://arm.test").trim_start_matches(PROXY_ORIGIN);
+        let request = Request::builder().method(method).uri(target).header("user-agent", agent);
+        let request = request.header("authorization", format!("Bearer {}", self.token));
+        let request = request.header("content-type", "application/json");
+        let transport = if agent == DRIVER { self.transports.acquire().await.ok() } else { None };
         if self.proxies.is_empty() {
-            let request = Request::builder().method(method).uri(url.trim_start_matches("https://arm.test"));
-            let request = request.header("authorization", format!("Bearer {}", self.token));
-            let request = request.header("content-type", "application/json").body(Bytes::from(body)).unwrap();
-            let (head, body) = self.arm.handle(request).await.unwrap().into_parts();
+            let (head, body) = self.arm.handle(request.body(Bytes::from(body)).unwrap()).await.unwrap().into_parts();
             return Reply {
                 status: head.status,
                 headers: head.headers,
@@ -122,8 +135,10 @@ impl Site {
             };
         }
         let proxy = &self.proxies[self.requests.fetch_add(1, Relaxed) % self.proxies.len()];
-        let caller = Caller::new(proxy, &self.token).with("user-agent", agent).with("content-type", "application/json");
-        caller.send(method, url, body).await
+        let request = request.header("host", "proxy.test").body(Full::<Bytes>::from(body)).unwrap();
+        let (head, body) = proxy.handle(request).await.into_parts();
+        drop(transport);
+        Reply { status: head.status, headers: head.headers, body: body.collect().await.unwrap().to_bytes() }
     }
 
     pub(crate) async fn get(&self, agent: &str, url: &str) -> Reply {

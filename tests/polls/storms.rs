@@ -113,7 +113,7 @@ async fn retry_after_gives_the_interval() {
         site.arm.configure(|config| config.poll_retry_after = 1);
         site.attaches(Client { agent: "azsdk-go", ..Client::DRIVER }, "a", 200).await
     });
-    assert_saves(&costs.await, 1200);
+    assert_saves(&costs.await, 1400);
 }
 
 #[tokio::test(start_paused = true)]
@@ -123,7 +123,7 @@ async fn location_polls_are_held() {
         let restarts: Vec<_> = site.targets("a", 200).iter().map(|(_, vm)| url(&format!("{vm}/restart"))).collect();
         site.storm(restarts.iter().map(|restart| site.operate(client, Method::POST, restart, ""))).await
     });
-    assert_saves(&costs.await, 700);
+    assert_saves(&costs.await, 1100);
 }
 
 #[tokio::test(start_paused = true)]

@@ -32,6 +32,11 @@ fn poll(number: usize) -> Call {
     Call { client: ClientFamily::AzurediskCsi, ..get(&link) }
 }
 
+async fn status(mut reply: Reply) -> serde_json::Value {
+    reply.read(usize::MAX).await.unwrap();
+    json_of(&reply)["status"].take()
+}
+
 /// Sends a storm of calls at once, and gives the time until the last answer.
 async fn storm(hold: &impl Inner, call: impl Fn(usize) -> Call) -> Duration {
     let start = Instant::now();
@@ -66,7 +71,7 @@ async fn held_poll_is_sent_no_more_often_than_its_caller_or_arm_asks() {
         let caller = async |number| {
             let mut asked = 0;
             while start.elapsed() < PAUSE * 12 {
-                send(&hold, poll(number)).await;
+                status(send(&hold, poll(number)).await).await;
                 asked += 1;
                 sleep(pause).await;
             }
@@ -88,5 +93,25 @@ async fn error_of_a_held_poll_is_passed_on_and_not_sent_again() {
         let replies = join_all((0..STORM).map(|number| send(&hold, poll(number)))).await;
         assert!(replies.iter().all(|reply| reply.status() == status));
         assert_eq!(seen.lock().len(), STORM);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn held_body_is_the_last_answer_unless_that_has_another_status() {
+    for (last_status, expected) in [(200, "Failed"), (401, "InProgress"), (503, "InProgress")] {
+        let start = Instant::now();
+        let (inner, _) = fake(move |_: &Call, _| match start.elapsed() < PAUSE {
+            true => Ok(reply(200, &json!({"status": "InProgress"}))),
+            false => Ok(reply(last_status, &json!({"status": "Failed"}))),
+        });
+        let hold = holding(inner).await;
+        let caller = async |number| {
+            let head = send(&hold, poll(number)).await;
+            let is_ahead = start.elapsed() == LATENCY;
+            let status = status(head).await;
+            (is_ahead && start.elapsed() > PAUSE).then_some(status)
+        };
+        let bodies: Vec<_> = join_all((0..STORM).map(caller)).await.into_iter().flatten().collect();
+        assert!(!bodies.is_empty() && bodies.iter().all(|status| status == expected), "{bodies:?}");
     }
 }
