@@ -96,3 +96,17 @@ impl<K: Eq + Hash, V, About> Drop for Running<K, V, About> {
         let _ = self.task.result.set(self.result.take());
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn task_that_panics_wakes_its_callers_and_makes_way_for_the_next() {
+        let tasks = InFlight::<u8, u8>::default();
+        let (first, _) = tasks.join_or_start(0, async { panic!("on purpose") });
+        let (joined, is_new) = tasks.join_or_start(0, async { 1 });
+        assert_eq!((first.result().await, joined.result().await, is_new), (None, None, false));
+        assert_eq!(tasks.join_or_start(0, async { 2 }).0.result().await, Some(2));
+    }
+}

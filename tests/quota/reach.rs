@@ -76,10 +76,11 @@ async fn refusal_by_compute_holds_no_other_region_and_no_read_from_the_index() {
     let caller = refusing(compute("LowCostGetSubscriptionMaximum")).await;
     let [first, second, west] =
         ["east1", "east2", "west"].map(|name| format!("Microsoft.Compute/virtualMachines/{name}"));
-    for vm in [&first, &second, &west] {
+    let set = "Microsoft.Compute/availabilitySets/set";
+    for vm in [&*first, &second, &west, set] {
         assert_eq!(status(&caller, vm, "").await, 200);
     }
-    check(&caller, &first, &[&second, &format!("{second}/instanceView"), &format!("{second}/extensions/x")], &[&west])
+    check(&caller, &first, &[&second, set, &format!("{second}/instanceView"), &format!("{second}/extensions/x")], &[&west])
         .await;
     assert_eq!(status(&caller, &first, "&useResourceGraph=true").await, 200);
 }
