@@ -77,10 +77,12 @@ impl<S: Inner<Miss, Fetched>> Service<Miss> for Coalesce<S> {
                 if self.fetches.len() >= self.max_fetches {
                     return Err(Err(Failure::Overloaded("fetches under way")));
                 }
-                let ahead =
-                    others.iter().rfind(|other| other.about.is_open_to(&miss) && !other.about.is_stalled()).cloned();
+                let ahead = others
+                    .iter()
+                    .rfind(|other| other.about.is_open_to(&miss) && !other.about.is_stalled_for(&miss))
+                    .cloned();
                 let stall_limit =
-                    self.stalls.limit(&miss, others.iter().filter(|other| other.about.is_stalled()).count());
+                    self.stalls.limit(&miss, others.iter().filter(|other| other.about.is_stalled_for(&miss)).count());
                 let (token, was_proven) = (miss.call.token.clone(), miss.is_proven);
                 let running = Running { fetch, token, was_proven, ttl: miss.ttl, stall_limit };
                 let (mut miss, inner, stalls) = (miss.clone(), self.inner.clone(), self.stalls.clone());
@@ -102,6 +104,7 @@ impl<S: Inner<Miss, Fetched>> Service<Miss> for Coalesce<S> {
         let (Demand::Pages(pages) | Demand::Join { pages, .. }) = miss.demand;
         task.about.fetch.allow_pages(pages);
         let (arrived, token, read_timeout) = (miss.call.arrived, miss.token_id(), self.read_timeout);
+        let stall_limit = task.about.stall_limit_for(&miss);
         let again = self.clone().oneshot(miss);
         Box::pin(async move {
             let fetch = &task.about.fetch;
@@ -111,7 +114,7 @@ impl<S: Inner<Miss, Fetched>> Service<Miss> for Coalesce<S> {
                 fetch.stalled(LAST_SILENCE).await;
             };
             let another = async {
-                fetch.stalled(task.about.stall_limit).await;
+                fetch.stalled(stall_limit).await;
                 again.await
             };
             let result = tokio::select! {
@@ -136,8 +139,13 @@ impl Running {
         self.token_id() == miss.token_id() || miss.is_proven && is_proven()
     }
 
-    fn is_stalled(&self) -> bool {
-        self.fetch.silence() >= self.stall_limit
+    /// `prefetch` decides how long members wait for a list.
+    fn stall_limit_for(&self, miss: &Miss) -> Duration {
+        if miss.demand == Demand::WHOLE { self.stall_limit } else { stalls::longest(self.ttl) }
+    }
+
+    fn is_stalled_for(&self, miss: &Miss) -> bool {
+        self.fetch.silence() >= self.stall_limit_for(miss)
     }
 
     fn serves(&self, miss: &Miss) -> bool {
@@ -148,7 +156,7 @@ impl Running {
                 && miss.call.arrived.saturating_duration_since(start.sent) < life.min(miss.call.max_age)
         };
         let may_be_unsent = !matches!(miss.demand, Demand::Join { only_if_sent: true, .. });
-        self.is_open_to(miss) && !self.is_stalled() && self.fetch.start.lock().map_or(may_be_unsent, is_recent)
+        self.is_open_to(miss) && !self.is_stalled_for(miss) && self.fetch.start.lock().map_or(may_be_unsent, is_recent)
     }
 }
 

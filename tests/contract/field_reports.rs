@@ -196,7 +196,7 @@ async fn hundred_reads_around_a_write_cost_two_fetches() {
     let slow_reads = move |request: &http::Request<_>, answer: &mut Answer| {
         if request.method() == "GET" {
             answer.body["serial"] = (counter.fetch_add(1, Relaxed) + 1).into();
-            answer.delay = Duration::from_secs(2);
+            answer.delay = Duration::from_secs(1);
         }
     };
     let (rig, url, body) = (Scripted::new(config(""), slow_reads).await, vm(), json!({}));

@@ -45,14 +45,16 @@ async fn ttl_of_zero_only_shares_fetches_that_leave_after_the_reader_arrived() {
 #[tokio::test(start_paused = true)]
 async fn reader_that_arrives_more_than_a_ttl_into_a_fetch_gets_a_later_one() {
     let (rig, url) = (slow(Config::default(), 10, 200, 401).await, vm());
+    // Now it is known to be slow, and not stalled.
+    rig.caller.get(&url).await;
     let replies = join_all([0.0, 4.0, 5.5, 9.0].map(|arrival| rig.get_after(arrival, &url))).await;
-    assert_eq!(replies.iter().map(serial).collect::<Vec<_>>(), [1, 1, 2, 2]);
+    assert_eq!(replies.iter().map(serial).collect::<Vec<_>>(), [2, 2, 3, 3]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn fetch_outlives_the_caller_that_began_it() {
-    let (rig, url) = (slow(config(""), 2, 200, 401).await, vm());
-    let (leader, waiter) = join!(timeout(Duration::from_secs(1), rig.caller.get(&url)), rig.get_after(0.5, &url));
+    let (rig, url) = (slow(config(""), 1, 200, 401).await, vm());
+    let (leader, waiter) = join!(timeout(Duration::from_millis(500), rig.caller.get(&url)), rig.get_after(0.25, &url));
     assert!(leader.is_err());
     assert_eq!((serial(&waiter), rig.calls()), (1, 1));
 }

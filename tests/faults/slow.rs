@@ -27,8 +27,7 @@ fn skus() -> String {
 async fn retry_of_a_read_that_hangs_does_not_wait_for_it() {
     for retry in ["plain", "no-cache", "after a write"] {
         let (arm, [caller, _]) = scene("").await;
-        let [other, url] = ["a", "b"].map(|name| format!("{}?api-version=2024-11-01", arm.group().add_public_ip(name)));
-        caller.get(&other).await;
+        let url = format!("{}?api-version=2024-11-01", arm.group().add_public_ip("ip"));
         arm.inject(Matcher::any(), Fault::Hang, 1);
         assert!(timeout(Duration::from_secs(1), caller.get(&url)).await.is_err());
         if retry == "after a write" {
@@ -38,6 +37,19 @@ async fn retry_of_a_read_that_hangs_does_not_wait_for_it() {
         let began = Instant::now();
         assert_eq!(caller.get(&url).await.status, 200);
         assert!(began.elapsed() <= harness::allowed_time(Duration::from_millis(100)), "{retry}: {:?}", began.elapsed());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn list_that_is_always_slow_is_fetched_twice_only_until_it_has_been_timed() {
+    let (arm, [caller, _]) = scene("").await;
+    arm.configure(|arm| arm.page_latency = Latency::millis(4000, 0));
+    let url = format!("{}?api-version=2024-11-01", arm.group().network("publicIPAddresses"));
+    for fetches in [2, 1, 1] {
+        arm.reset_counters();
+        join_all((0..10).map(|_| caller.get(&url))).await;
+        sleep(Duration::from_secs(20)).await;
+        assert_eq!(arm.counters().lists, fetches);
     }
 }
 

@@ -14,6 +14,9 @@ async fn list_slower_than_its_ttl_answers_every_reader_from_two_fetches() {
     let cluster = Cluster::new().await;
     cluster.arm.configure(|arm| (arm.page_size, arm.page_latency) = (1, Latency::millis(3_000, 0)));
     let list = instances(&cluster.pool(4));
+    // Now it is known to be slow, and not stalled.
+    cluster.get(&list).await;
+    cluster.arm.reset_counters();
     let read_after = async |seconds| {
         sleep(Duration::from_secs(seconds)).await;
         cluster.get(&list).await

@@ -80,7 +80,12 @@ async fn refusal_by_compute_holds_no_other_region_and_no_read_from_the_index() {
     for vm in [&*first, &second, &west, set] {
         assert_eq!(status(&caller, vm, "").await, 200);
     }
-    check(&caller, &first, &[&second, set, &format!("{second}/instanceView"), &format!("{second}/extensions/x")], &[&west])
-        .await;
+    check(
+        &caller,
+        &first,
+        &[&second, set, &format!("{second}/instanceView"), &format!("{second}/extensions/x")],
+        &[&west],
+    )
+    .await;
     assert_eq!(status(&caller, &first, "&useResourceGraph=true").await, 200);
 }

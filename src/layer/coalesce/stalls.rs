@@ -9,7 +9,10 @@ use ahash::AHashMap;
 use parking_lot::Mutex;
 
 use crate::{
-    arm::{route::Route, types::TypeId},
+    arm::{
+        route::Route,
+        types::{Class, TypeId},
+    },
     layer::miss::{Fetched, Miss},
 };
 
@@ -22,12 +25,22 @@ const FACTOR: u32 = 2;
 #[derive(Default)]
 pub(super) struct Stalls(Mutex<AHashMap<(Option<TypeId>, bool), Duration>>);
 
+pub(super) fn longest(ttl: Duration) -> Duration {
+    ttl.clamp(SHORTEST, LONGEST)
+}
+
 impl Stalls {
-    /// For a fetch that starts beside `stalled` others of its URL. It is the TTL until the type has been timed.
+    /// For a fetch that starts beside `stalled` others of its URL.
     pub(super) fn limit(&self, miss: &Miss, stalled: usize) -> Duration {
-        let (route, most) = (&miss.call.route, miss.ttl.clamp(SHORTEST, LONGEST));
-        let Some(usual) = self.0.lock().get(&(route.kind, route.is_list)).copied() else { return most };
-        (usual * FACTOR).max(SHORTEST).saturating_mul(FACTOR.saturating_pow(stalled as u32)).min(most)
+        let (route, most) = (&miss.call.route, longest(miss.ttl));
+        let is_catalog = route.is_list && route.kind.is_some_and(|kind| kind.class == Class::Catalog);
+        let limit = match self.0.lock().get(&(route.kind, route.is_list)) {
+            Some(&usual) => (usual * FACTOR).max(SHORTEST).saturating_mul(FACTOR.saturating_pow(stalled as u32)),
+            // A second fetch tells a slow type from a call that hangs. A catalog is slow, and too large to read twice.
+            None if stalled == 0 && !is_catalog => SHORTEST,
+            None => most,
+        };
+        limit.min(most)
     }
 
     pub(super) fn note_answer(&self, route: &Route, fetched: &Fetched) {
