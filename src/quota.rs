@@ -183,10 +183,11 @@ impl Quota {
             self.lists.note_answer(route, token.id, &gates, levels);
             self.gates.tell_peers(lists::flag(route.id), || self.lists.time_to_room(route, &gates)).await;
         }
-        if let Some(Refusal { reach, wait }) = refusal {
-            // While all our reads waited for one, the others would take the whole refill.
-            let is_race = is_contested && reach == Reach::Principal && wait <= BRIEF_WAIT;
-            let reach = if is_race { Reach::Path } else { reach };
+        // While all our reads waited for one, the others would take the whole refill. So callers race as they would direct.
+        let is_race =
+            |refusal: &Refusal| is_contested && refusal.reach == Reach::Principal && refusal.wait <= BRIEF_WAIT;
+        if let Some(Refusal { reach, wait }) = refusal.filter(|refusal| !is_race(refusal)) {
+            reply.closed_gate = true;
             tracing::debug!(resource = route.path.as_str(), ?reach, ?wait, "a gate closes");
             let caller = if is_genuine { token.identity } else { token.id };
             for name in self.gates_of(route, target).closed_by(reach, caller) {

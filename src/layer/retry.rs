@@ -75,12 +75,13 @@ impl Policy<Call, Reply, Failure> for RetryReads {
             return None;
         }
         let pause = match result.as_ref().ok().and_then(|reply| reply.throttled_for) {
-            // `pace` holds the next attempt at the gate. A call with no token has none.
+            // `pace` holds the next attempt at the gate.
             Some(wait) => {
                 // Sent again, our own prefetch would take the new quota from those who wait for it.
                 let is_prefetch = call.fetch.as_ref().is_some_and(|fetch| fetch.page_budget() < usize::MAX);
                 let is_worth_it = retries.patience.sits_out(call.arrived, Instant::now() + wait);
-                (call.token.is_some() && !is_prefetch && is_worth_it).then_some(Duration::ZERO)
+                (result.as_ref().is_ok_and(|reply| reply.closed_gate) && !is_prefetch && is_worth_it)
+                    .then_some(Duration::ZERO)
             }
             None => retries
                 .pause(result, self.retried)

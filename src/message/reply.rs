@@ -23,6 +23,8 @@ pub(crate) struct Reply {
     pub(crate) pages: u32,
     /// How long a throttling 429 asks us to wait. Set by `pace`.
     pub(crate) throttled_for: Option<Duration>,
+    /// Whether that 429 holds back the next attempt.
+    pub(crate) closed_gate: bool,
     /// How long the call waited for quota, and what ARM says is left. Set by `pace`.
     pub(crate) waited: Duration,
     pub(crate) levels: Levels,
@@ -39,6 +41,7 @@ impl Reply {
             memory: Vec::new(),
             pages: 1,
             throttled_for: None,
+            closed_gate: false,
             waited: Duration::ZERO,
             levels: Levels::default(),
         }
