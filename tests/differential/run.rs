@@ -43,17 +43,17 @@ impl Scenario {
         join_all(self.collections.iter().map(async |it| outsider.get(&outsiders_url(&it.list)).await)).await;
         let began = Instant::now();
 
-        let work = async |job: &Job| {
+        let work = async |(number, job): (usize, &Job)| {
             let token = &tokens.iter().find(|(principal, _)| *principal == job.principal).unwrap().1;
             let caller = if is_proxied { Caller::new(&proxy, token) } else { Caller::direct(&self.arm, token) };
-            let sdk = Sdk::new(job.program, &caller, luck);
+            let sdk = Sdk::new(job.program, number, &caller, luck);
             sleep(job.start).await;
             let time = job.run(&sdk).await.map(|()| began.elapsed() - job.start);
             (time, sdk.refusals.into_inner())
         };
         let outsiders = join_all(self.outsiders.iter().map(|outsider| self.act(outsider)));
         let (times, refusals): (_, Vec<_>) =
-            join(join_all(self.jobs.iter().map(work)), outsiders).await.0.into_iter().unzip();
+            join(join_all(self.jobs.iter().enumerate().map(work)), outsiders).await.0.into_iter().unzip();
         // The proxy's own calls may go on.
         sleep(Duration::from_secs(20)).await;
 

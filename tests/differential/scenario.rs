@@ -17,8 +17,8 @@ pub(crate) struct Scenario {
     pub(crate) collections: Vec<Collection>,
     pub(crate) jobs: Vec<Job>,
     pub(crate) outsiders: Vec<Outsider>,
-    /// Each hits the first calls for one URL, so that both sides meet it wherever their timing differs.
-    pub(crate) faults: Vec<(String, Fault, usize)>,
+    /// Each hits one job's first calls for one URL, so that both sides meet it wherever their timing differs.
+    pub(crate) faults: Vec<(usize, String, Fault, usize)>,
 }
 
 pub(crate) struct Collection {
@@ -79,8 +79,9 @@ impl Scenario {
         scenario.jobs = (0..random.usize(1..=4)).map(|_| scenario.job(random)).collect();
         scenario.outsiders = (0..random.usize(0..=4)).map(|_| scenario.outsider(random)).collect();
         scenario.faults = (0..random.usize(0..=3)).map(|_| scenario.fault(random)).collect();
-        for (id, fault, times) in &scenario.faults {
-            scenario.arm.inject(Matcher::url(&format!("{id}?")).method("GET"), fault.clone(), *times);
+        for (job, id, fault, times) in &scenario.faults {
+            let matcher = Matcher { agent_contains: Some(format!("job/{job}")), ..Matcher::url(&format!("{id}?")) };
+            scenario.arm.inject(matcher.method("GET"), fault.clone(), *times);
         }
         scenario
     }
@@ -135,15 +136,15 @@ impl Scenario {
         }
     }
 
-    fn fault(&self, random: &mut Rng) -> (String, Fault, usize) {
-        let job = &self.jobs[random.usize(..self.jobs.len())];
-        let id = random.choice(&job.ids).unwrap();
+    fn fault(&self, random: &mut Rng) -> (usize, String, Fault, usize) {
+        let job = random.usize(..self.jobs.len());
+        let id = random.choice(&self.jobs[job].ids).unwrap();
         // A list that no job asks for fails only the proxy's own calls.
         let list = self.collections.iter().find(|it| it.members.contains(id)).map(|it| &it.list);
         let id = list.filter(|_| random.u8(0..3) == 0).unwrap_or(id);
         let slow = Fault::Delay(Duration::from_secs(random.u64(1..=10)));
         let faults = [Fault::Status(500), Fault::Status(503), Fault::Reset, Fault::CutBody, Fault::Hang, slow];
-        (id.clone(), random.choice(faults).unwrap(), random.usize(1..=2))
+        (job, id.clone(), random.choice(faults).unwrap(), random.usize(1..=2))
     }
 }
 

@@ -46,7 +46,7 @@ struct Page {
 }
 
 impl Sdk {
-    pub(crate) fn new(program: Program, caller: &Caller, seed: u64) -> Self {
+    pub(crate) fn new(program: Program, job: usize, caller: &Caller, seed: u64) -> Self {
         let name = match program {
             Program::Go => "azsdk-go-armcompute/v6.4.0",
             Program::Python => "azsdk-python-azure-mgmt-compute/34.1.0",
@@ -55,7 +55,7 @@ impl Sdk {
         };
         Self {
             program,
-            caller: caller.with("user-agent", name).with("content-type", "application/json"),
+            caller: caller.with("user-agent", &format!("{name} job/{job}")).with("content-type", "application/json"),
             random: fastrand::Rng::with_seed(seed).into(),
             blocked_until: [Instant::now(); 2].map(Cell::new),
             refusals: RefCell::default(),

@@ -82,6 +82,8 @@ pub struct Matcher {
     pub method: Option<String>,
     /// Text in the path or query, in any case.
     pub url_contains: Option<String>,
+    /// Text in the `User-Agent`.
+    pub agent_contains: Option<String>,
     /// What the request is for.
     pub kind: Option<CallKind>,
     /// The page of a list, from 1.
@@ -117,6 +119,10 @@ impl Matcher {
     fn matches(&self, call: &Call) -> bool {
         self.method.as_ref().is_none_or(|method| method.eq_ignore_ascii_case(call.method().as_str()))
             && self.url_contains.as_ref().is_none_or(|text| call.url().to_lowercase().contains(&text.to_lowercase()))
+            && self
+                .agent_contains
+                .as_ref()
+                .is_none_or(|text| call.header("user-agent").is_some_and(|it| it.contains(text)))
             && self.kind.is_none_or(|kind| kind == call.kind)
             && self.page.is_none_or(|page| {
                 call.kind == CallKind::List && call.cursor().is_some_and(|cursor| cursor.page == page)
