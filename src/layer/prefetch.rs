@@ -7,6 +7,7 @@ mod ledger;
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use prometheus::IntCounterVec;
 use tokio::time::{Instant, timeout, timeout_at};
 use tower::{Layer, Service, ServiceExt, layer::layer_fn};
@@ -31,6 +32,8 @@ use crate::{
 
 /// How long a member waits for its list, if the TTL is longer.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
+/// Not even a crowd waits for a page that takes longer.
+const LONGEST_SILENCE: Duration = Duration::from_millis(1500);
 
 #[derive(Clone)]
 pub(crate) struct Prefetch<S> {
@@ -190,7 +193,7 @@ impl Prefetcher {
     /// Waits for a list's answer. With none, or only a prefetch's first pages, it waits for the next landing.
     async fn wait(&self, member: &Miss, answer: Option<Answer<Fetched>>, wait: Wait, is_prefetch: bool) -> Waited {
         let Wait { until, landing, waiter } = wait;
-        let mut result = pin!(async {
+        let landed = async {
             match futures_util::future::OptionFuture::from(answer).await {
                 Some(Ok(Fetched::Answer(list))) if is_prefetch && !list.is_understood && list.entry.status == 200 => {}
                 // It has yet to start, or has ended and is yet to be settled.
@@ -200,6 +203,15 @@ impl Prefetcher {
             }
             landing.await;
             Waited::ForLanding
+        };
+        let fetches = self.accounts.awaited_fetches(member);
+        let mut stalls: FuturesUnordered<_> = fetches.iter().map(|fetch| fetch.stalled(LONGEST_SILENCE)).collect();
+        let mut result = pin!(async {
+            tokio::select! {
+                biased;
+                waited = landed => waited,
+                Some(()) = stalls.next() => Waited::InVain,
+            }
         });
         let mut waited = timeout_at(until, &mut result).await;
         if waited.is_err() && waiter.is_in_crowd() {

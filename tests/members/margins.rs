@@ -112,6 +112,17 @@ async fn lists_that_are_slow_or_fail_stay_within_the_margins() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn crowd_does_not_wait_for_a_list_that_hangs() {
+    let (direct, proxied) = both(100, async |job| {
+        let nics = job.add_nics(1, 100);
+        job.arm.inject(Matcher::any().kind(CallKind::List), Fault::Hang, usize::MAX);
+        job.cost_of(job.sweep(&nics, 100, 0)).await
+    })
+    .await;
+    assert_eq!(proxied.excess_over(direct), WITHIN, "{proxied:?} against {direct:?}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn steady_reads_of_members_leave_a_scarce_list_alone() {
     for (is_disk, a_second) in [(false, 5), (true, 10)] {
         let job = Job::new(true, 100).await;

@@ -11,7 +11,7 @@ use tokio::{sync::futures::OwnedNotified, time::Instant};
 
 use super::{
     LONGEST_WAIT,
-    account::{Account, MEMORY},
+    account::{Account, Flight, MEMORY},
     budget::Headcount,
     ledger::{Ledger, Order, Verdict},
 };
@@ -195,13 +195,17 @@ impl Accounts {
                     Verdict::NotWorthIt => {}
                 }
             }
-            let is_awaited = |list: &Account| list.flight.as_ref().is_some_and(|flight| flight.is_awaited);
-            if may_hold && ledger.lists.values().any(is_awaited) {
+            if may_hold && awaited(ledger).next().is_some() {
                 return Step::Hold(wait(ledger, false));
             }
             lacks.into_iter().for_each(|reason| self.declined.with_label_values(&[reason]).inc());
             open.last().map_or(Step::Alone, |&(position, ..)| Step::Share { position, wait: wait(ledger, false) })
         })
+    }
+
+    /// The prefetches that a member may be waiting for.
+    pub(super) fn awaited_fetches(&self, member: &Miss) -> Vec<Arc<Fetch>> {
+        self.update(member, |ledger| awaited(ledger).filter_map(|flight| Some(flight.fetch.clone()?.0)).collect())
     }
 
     /// Charges the time that a member has waited.
@@ -274,6 +278,12 @@ impl Accounts {
         list.pause(least, Instant::now());
         self.pauses.with_label_values(&[reason]).inc();
     }
+}
+
+/// The flights that are worth waiting for.
+fn awaited(ledger: &Ledger) -> impl Iterator<Item = &Flight> {
+    let flights = ledger.lists.values().filter_map(|list| list.flight.as_ref());
+    flights.filter(|flight| flight.is_awaited && flight.fetch.as_ref().is_none_or(|(fetch, _)| fetch.silence() < STALL))
 }
 
 /// Ends a list's flight, and gives the pages that the budget bears. Any more were for a reader of the list.
