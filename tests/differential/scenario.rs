@@ -144,7 +144,10 @@ impl Scenario {
         let id = list.filter(|_| random.u8(0..3) == 0).unwrap_or(id);
         let slow = Fault::Delay(Duration::from_secs(random.u64(1..=10)));
         let faults = [Fault::Status(500), Fault::Status(503), Fault::Reset, Fault::CutBody, Fault::Hang, slow];
-        (job, id.clone(), random.choice(faults).unwrap(), random.usize(1..=2))
+        let (fault, times) = (random.choice(faults).unwrap(), random.usize(1..=2));
+        // Delays that three workers meet side by side would add up on the one fetch that they share.
+        let times = if matches!(fault, Fault::Delay(_)) { 1 } else { times };
+        (job, id.clone(), fault, times)
     }
 }
 

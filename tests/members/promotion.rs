@@ -148,12 +148,12 @@ async fn failed_list_is_remembered_though_its_caller_hung_up() {
 #[tokio::test(start_paused = true)]
 async fn list_slower_than_its_ttl_holds_members_no_longer_and_is_not_tried_again() {
     let cluster = Cluster::new().await;
-    cluster.arm.configure(|arm| (arm.page_size, arm.page_latency) = (10, Latency::millis(3_000, 0)));
+    cluster.arm.configure(|arm| (arm.page_size, arm.page_latency) = (10, Latency::millis(1_400, 0)));
     let pool = cluster.pool(40);
     let ids: Vec<_> = (0..40).map(|number| instance(&pool, number)).collect();
     misses_before_list(&cluster, &ids[..3]).await;
     let later = async {
-        sleep(Duration::from_secs(2)).await;
+        sleep(Duration::from_millis(1200)).await;
         tokio::join!(cluster.read(&ids[9]), async { cluster.get(&instances(&pool)).await.json() })
     };
     let (first, (second, list)) = tokio::join!(cluster.read(&ids[3]), later);
