@@ -35,6 +35,7 @@ def check_answers(origin: Origin, endpoint: Endpoint, work: Workload, *, armcach
     with closing(Client(endpoint)) as client:
         if armcache and work.listed_at:
             client.send(work.listed_at, {"authorization": owner})
+            client.send(work.paths[-1], {"authorization": owner})  # Compared with its own GET.
             ask("a member of a cached list", owner, calls=0)
         else:
             ask("the first request", owner, calls=1)

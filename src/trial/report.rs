@@ -124,7 +124,7 @@ fn verdict(total: Projection, first: Option<&Caller>, reads: Reads, pending: u64
     if total.arm_calls < LEAST_CALLS {
         return match total.arm_calls + pending {
             0 => "No calls have come yet: point a client at the proxy with `armcache connect`.".into(),
-            ..LEAST_CALLS => "It is too early to tell: let the clients do their usual work through the proxy.".into(),
+            1..LEAST_CALLS => "It is too early to tell: let the clients do their usual work through the proxy.".into(),
             _ => "It is too early to tell: each call is judged a minute after it was made.".into(),
         };
     } else if total.saved_percent() < LEAST_SAVING_PERCENT {

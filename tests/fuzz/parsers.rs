@@ -5,7 +5,7 @@
 #![no_main]
 
 // `arm` is private to armcache, and pure, so it is compiled here once more.
-#[allow(dead_code, unreachable_pub, missing_docs)]
+#[allow(dead_code, unused_imports, unreachable_pub, missing_docs)]
 #[path = "../../src"]
 mod source {
     pub(crate) mod arm;
