@@ -7,7 +7,9 @@ mod table;
 use std::fmt;
 
 use self::table::TABLE;
-pub(crate) use self::table::{DISK, EXTRA, METADATA, PROVIDERS, RESOURCE_GROUP, SCALE_SET, SCALE_SET_VM, STATES, VM};
+pub(crate) use self::table::{
+    DISK, EXTRA, METADATA, PROVIDERS, RESOURCE_GROUP, SCALE_SET, SCALE_SET_NICS, SCALE_SET_VM, STATES, VM,
+};
 use super::quota::policy::Policy;
 
 type Names = &'static [&'static str];

@@ -95,6 +95,15 @@ fn member(tail: &str, properties: Value) -> Value {
     json!({"id": path_of(&network(tail)), "name": "name", "properties": properties})
 }
 
+/// Lets the proxy find that a member equals its item in `list`.
+async fn verify(rig: &Wired, list: &str, member: &Value) {
+    let url = network(member["id"].as_str().unwrap().split("/Microsoft.Network/").last().unwrap());
+    rig.on("GET", &url, ok(member.clone()));
+    rig.caller.get(list).await;
+    assert!(!rig.is_cached(&url).await);
+    rig.caller.with("cache-control", "no-cache").get(list).await;
+}
+
 #[tokio::test]
 async fn nothing_is_derived_from_doubtful_members() {
     let rig = Wired::new().await;
@@ -113,6 +122,8 @@ async fn nothing_is_derived_from_doubtful_members() {
     let doubtful = [table("twice"), table("TWICE"), without("nameless", "name"), without("idless", "id"), in_an_array];
     let list = json!({"value": ([&doubtful[..], &[json!(null), json!(7), table("sound")]].concat())});
     rig.on("GET", &network("routeTables"), ok(list.clone()));
+    verify(&rig, &network("routeTables"), &table("sound")).await;
+    verify(&rig, &network("routeTables"), &table("sound")["properties"]["routes"][0]).await;
     for name in ["sound", "twice", "nameless", "idless", "array"] {
         for tail in ["", "/routes/r"] {
             assert_eq!(rig.caller.with("cache-control", "no-cache").get(&network("routeTables")).await.json(), list);
@@ -130,7 +141,8 @@ async fn parent_that_also_names_its_subnets_still_answers_for_its_children() {
         let subnets = json!([{"id": path_of(&network("virtualNetworks/v/subnets/s"))}]);
         let listed = member(&parent, json!({children: [member(&child, json!({}))], "subnets": subnets}));
         rig.on("GET", &network(kind), ok(json!({"value": [listed]})));
-        rig.caller.get(&network(kind)).await;
+        verify(&rig, &network(kind), &listed).await;
+        verify(&rig, &network(kind), &listed["properties"][children][0]).await;
         assert!(rig.is_cached(&network(&parent)).await && rig.is_cached(&network(&child)).await, "{kind}");
     }
 }

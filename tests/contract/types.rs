@@ -36,6 +36,18 @@ async fn read(arm: &Simulator, caller: &Caller, id: &str) -> String {
     reply.cache_status().to_owned()
 }
 
+/// Fetches the lists, lets the proxy check their items against `members`, and fetches them anew.
+async fn list_and_verify(arm: &Simulator, caller: &Caller, lists: &[String], members: &[String]) {
+    for members in [members, &[]] {
+        for list in lists {
+            caller.with("cache-control", "no-cache").get(&url(list)).await;
+        }
+        for member in members {
+            read(arm, caller, member).await;
+        }
+    }
+}
+
 /// A zone's id, and those of its records, which are of three kinds.
 fn zone(arm: &Simulator, service: &str, records: usize) -> (String, Vec<String>) {
     let zone = arm.group().network(&format!("{service}/example.test"));
@@ -52,7 +64,7 @@ async fn each_list_of_a_zone_answers_its_records() {
     {
         let (arm, caller) = estate().await;
         let (zone, records) = zone(&arm, service, 2);
-        caller.get(&url(&format!("{zone}/{list}"))).await;
+        list_and_verify(&arm, &caller, &[format!("{zone}/{list}")], &records).await;
         assert_eq!(read(&arm, &caller, &records[0]).await, MEMBER, "{list}");
         assert_eq!(read(&arm, &caller, &records[1]).await == MEMBER, list != "A", "{list}");
     }
@@ -98,10 +110,11 @@ async fn subscriptions_list_answers_network_members_in_any_group_until_a_write()
     let (addresses, disk) = ([arm.group().add_public_ip("a"), other.add_public_ip("b")], other.add_disk("d"));
     other.add_cluster_network();
     let subnets = format!("{}/subnets", arm.members(&other.network("virtualNetworks"))[0]);
-    for kind in ["Network/publicIPAddresses", "Network/virtualNetworks", "Compute/disks"] {
-        caller.get(&url(&format!("/subscriptions/{subscription}/providers/Microsoft.{kind}"))).await;
-    }
-    for id in addresses.iter().chain(&arm.members(&subnets)[..1]) {
+    let kinds = ["Network/publicIPAddresses", "Network/virtualNetworks", "Compute/disks"];
+    let lists = kinds.map(|kind| format!("/subscriptions/{subscription}/providers/Microsoft.{kind}"));
+    let ids = [&addresses[..], &arm.members(&subnets)[..1]].concat();
+    list_and_verify(&arm, &caller, &lists, &ids).await;
+    for id in &ids {
         assert_eq!(read(&arm, &caller, id).await, MEMBER, "{id}");
     }
     assert_eq!(read(&arm, &caller, &disk).await, "fwd=miss");

@@ -81,7 +81,7 @@ fn terraform_estate(job: &Job, groups: usize, each: usize, records: usize) -> Ve
 /// It reads ten at a time in no order, and thinks in between.
 #[tokio::test(start_paused = true)]
 async fn terraform_plan() {
-    for (groups, each, records, calls) in [(8, 6, 15, 105), (1, 250, 1000, 200), (8, 31, 125, 200)] {
+    for (groups, each, records, calls) in [(8, 6, 15, 105), (8, 31, 125, 200), (1, 250, 1000, 250)] {
         let job = Job::new(true, 100).await;
         let ids = terraform_estate(&job, groups, each, records);
         let cost = job.cost_of(job.sweep(&ids, 10, 80)).await;

@@ -33,13 +33,29 @@ async fn job_may_stop_at_any_read_if_the_list_has_up_to_four_pages() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn longer_list_is_risked_only_after_sixteen_misses_and_within_bounds() {
+async fn longer_list_of_nics_is_risked_only_after_sixteen_misses_and_within_bounds() {
     for (pages, workers) in [(10, 1), (20, 1), (20, 8), (60, 8)] {
         for reads in [5, 16, 17, 18, 30] {
             let (calls, time) = short_job(pages, reads, workers).await;
             println!("{pages} pages, {reads} reads by {workers}: {calls} calls and {time:?} over");
             assert!(calls <= if reads <= 16 { 0 } else { pages.min(21) as u64 });
             assert!(time <= Duration::from_secs(if reads <= 17 { 0 } else { 3 }));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn job_may_stop_at_any_read_of_any_other_long_list() {
+    for (is_disk, page_size, workers) in [(false, 5, 1), (false, 30, 16), (true, 10, 16)] {
+        for reads in [17, 45, 130] {
+            let (direct, proxied) = both(page_size, async |job| {
+                let group = job.arm.group();
+                let add = |name: String| if is_disk { group.add_disk(&name) } else { group.add_public_ip(&name) };
+                let ids: Vec<_> = (0..300).map(|number| add(format!("r{number}"))).collect();
+                job.cost_of(job.sweep(&ids[..reads], workers, 0)).await
+            })
+            .await;
+            assert_eq!(proxied.excess_over(direct), WITHIN, "pages of {page_size}, {reads} reads by {workers}");
         }
     }
 }

@@ -38,14 +38,14 @@ async fn fourth_miss_fetches_a_list_of_unknown_size() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn known_list_takes_as_many_misses_as_it_had_pages_but_at_least_four() {
-    for (page_size, misses) in [(100, 3), (6, 4), (2, 15)] {
+async fn known_list_takes_as_many_misses_as_it_had_pages_if_the_budget_has_them() {
+    for (page_size, misses) in [(100, Some(3)), (6, Some(4)), (2, None)] {
         let cluster = Cluster::new().await;
         cluster.arm.configure(|arm| arm.page_size = page_size);
         let ids = cluster.addresses(30);
         cluster.get(&cluster.group.network("publicIPAddresses")).await;
         cluster.wait(Duration::from_secs(15)).await;
-        assert_eq!(misses_before_list(&cluster, &ids).await, Some(misses));
+        assert_eq!(misses_before_list(&cluster, &ids).await, misses);
     }
 }
 
@@ -198,9 +198,10 @@ async fn flexible_stubs_cost_one_list() {
 async fn list_too_long_for_four_misses_is_fetched_once_enough_have_paid() {
     let cluster = Cluster::new().await;
     cluster.arm.configure(|arm| arm.page_size = 10);
-    let ids = cluster.addresses(150);
-    assert_eq!(misses_before_list(&cluster, &ids).await, Some(15));
-    assert_eq!(cluster.arm.counters().lists, 3 + 15);
+    let ids = cluster.addresses(60);
+    // Three pages were lost, and each read brings a tenth of one.
+    assert!(matches!(misses_before_list(&cluster, &ids).await, Some(39 | 40)));
+    assert_eq!(cluster.arm.counters().lists, 3 + 6);
 }
 
 #[tokio::test(start_paused = true)]
@@ -224,7 +225,7 @@ struct Hardship {
 }
 
 #[tokio::test(start_paused = true)]
-async fn lists_cost_at_most_the_margin_and_one_overdraft() {
+async fn lists_cost_at_most_the_margin() {
     let usual = || Hardship { page_size: 20, page_millis: 20, ..Hardship::default() };
     let hardships = [
         Hardship { page_size: 1, ..usual() },
@@ -252,7 +253,7 @@ async fn lists_cost_at_most_the_margin_and_one_overdraft() {
             assert_eq!(cluster.get(id).await.json()["id"], *id);
             let counters = cluster.arm.counters();
             assert!(
-                counters.members + counters.lists <= allowed_calls(reads as u64) + OVERDRAFT,
+                counters.members + counters.lists <= allowed_calls(reads as u64),
                 "{hardship:?} {reads} {counters:?}"
             );
             if hardship.write_every.is_some_and(|every| reads % every == 0) {

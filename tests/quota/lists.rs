@@ -51,7 +51,7 @@ async fn sweeps_leave_two_whole_lists() {
             sleep(seconds(10)).await;
         }
         // Pages that cost nothing are no part of the price.
-        assert_eq!(rig.arm.counters().lists >= 30, !charges_later_pages, "{:?}", rig.arm.counters());
+        assert_eq!(rig.arm.counters().lists >= 20, !charges_later_pages, "{:?}", rig.arm.counters());
         for name in ["a", "b"] {
             assert_eq!(rig.other(name).get(&vms).await.json()["value"].as_array().unwrap().len(), 200);
         }

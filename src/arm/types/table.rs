@@ -11,6 +11,7 @@ use super::{
 pub(crate) const VM: &str = "Microsoft.Compute/virtualMachines";
 pub(crate) const SCALE_SET: &str = "Microsoft.Compute/virtualMachineScaleSets";
 pub(crate) const SCALE_SET_VM: &str = "Microsoft.Compute/virtualMachineScaleSets/virtualMachines";
+pub(crate) const SCALE_SET_NICS: &str = "Microsoft.Compute/virtualMachineScaleSets/networkInterfaces";
 pub(crate) const PROVIDERS: &str = "Microsoft.Resources/providers";
 pub(crate) const METADATA: &str = "metadata/endpoints";
 pub(crate) const RESOURCE_GROUP: &str = "Microsoft.Resources/resourceGroups";
@@ -62,7 +63,7 @@ pub(super) static TABLE: &[ResourceType] = &[
     row("Microsoft.Compute/virtualMachineScaleSets/instanceView", Compute).view().quota(Policy::ScaleSetList),
     row("Microsoft.Compute/virtualMachineScaleSets/extensions", Compute).embedded("/properties/virtualMachineProfile/extensionProfile/extensions").quota(Policy::ScaleSet),
     row("Microsoft.Compute/virtualMachineScaleSets/skus", Compute).read_only(),
-    row("Microsoft.Compute/virtualMachineScaleSets/networkInterfaces", Compute).read_only().follows(ADDRESSES),
+    row(SCALE_SET_NICS, Compute).read_only().follows(ADDRESSES),
     row("Microsoft.Compute/virtualMachineScaleSets/publicIPAddresses", Compute).read_only().follows(ADDRESSES),
     row(SCALE_SET_VM, Compute).same_body_in(List).tombstones().reads(&["retrieveBootDiagnosticsData"]).quotas(Policy::ScaleSetVm, Policy::ScaleSetList),
     row("Microsoft.Compute/virtualMachineScaleSets/virtualMachines/instanceView", Compute).view().quota(Policy::ScaleSetVm),

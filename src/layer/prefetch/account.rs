@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use crate::{
     arm::{
         digest::Digest,
-        types::{DISK, SCALE_SET_VM},
+        types::{DISK, SCALE_SET_NICS, SCALE_SET_VM},
     },
     layer::miss::Miss,
     message::{Entry, Fetch, Version},
@@ -37,6 +37,8 @@ pub(super) struct Account {
     /// The same for siblings: lists of one type, scope and api-version.
     pub(super) family: Digest,
     pub(super) is_scarce: bool,
+    /// Only a scale set's NICs may. They are read by the thousand, and within the budget 1,000 cost some 200 calls.
+    pub(super) may_overdraw: bool,
     pub(super) used: Instant,
     /// The distinct members that missed within one TTL, oldest first.
     misses: VecDeque<Missed>,
@@ -102,6 +104,7 @@ impl Account {
             target: target.to_string(),
             family: Digest::of(&[route.kind.map_or("", |kind| kind.name), scope, target.query().unwrap_or_default()]),
             is_scarce: route.is(DISK) || route.kind.is_some_and(|kind| kind.policy(true) != kind.policy(false)),
+            may_overdraw: route.is(SCALE_SET_NICS),
             used: now,
             misses: VecDeque::new(),
             size: None,

@@ -90,6 +90,10 @@ impl Budget {
         self.calls + pages as f64 >= CALLS
     }
 
+    pub(super) fn calls(&self) -> usize {
+        self.calls as usize
+    }
+
     /// The calls saved beyond all losses.
     pub(super) fn savings(&self) -> usize {
         (self.calls - CALLS) as usize

@@ -22,10 +22,10 @@ const SWEEP: usize = 8;
 const SHORT: usize = 3;
 /// If it has more, it takes so many misses.
 const LONG_RUN: usize = 16;
-/// What a long run may spend beyond the budget, if no earlier loss is open: 1,000 members at 50 to a page, and room.
-const OVERDRAFT: usize = 21;
+/// The most that is risked on a list of unknown length: 1,000 members at 50 to a page, and room.
+const LONG: usize = 21;
 /// A third of the bucket of a scale set's VM list.
-const SCARCE_OVERDRAFT: usize = 10;
+const SCARCE_LONG: usize = 10;
 /// A list of unknown length may take this share of the savings.
 const GUESS_SHARE: usize = 4;
 /// Misses over so many groups go to the subscription's list.
@@ -61,7 +61,7 @@ pub(super) struct Order {
 pub(super) enum Reason {
     /// A run of its own members missed.
     Misses,
-    /// The same, and it costs more than the budget has.
+    /// A long run of a scale set's NICs missed, and their list may cost more than the budget has.
     Overdraft,
     PaidBefore,
     /// Its siblings have paid, or are being swept.
@@ -157,21 +157,27 @@ impl Ledger {
             return Verdict::NotWorthIt;
         }
         let least = if is_first && !own.is_scarce { SHORT } else { size.pages };
-        let overdraft = self.overdraft(own, is_wide).filter(|pages| others.is_empty() && *pages >= size.pages);
-        let (pages, reason) = match overdraft {
-            Some(pages) if is_open_ended && family.largest.is_none() => (pages, Reason::Overdraft),
+        let most = self.most_pages(own, is_wide, 0);
+        let is_long_run = self.misses(own) >= long_run(own) && others.is_empty();
+        let is_unbounded = own.cut_at.is_some() || is_open_ended && family.largest.is_none();
+        let can_overdraw = is_long_run && self.can_overdraw(own) && size.pages <= LONG;
+        let (pages, reason) = if can_overdraw && is_unbounded {
+            (LONG, Reason::Overdraft)
+        } else if is_long_run && is_unbounded && own.is_scarce && most < longest(own) {
+            // Each try that falls short drains the bucket for nothing.
+            return Verdict::Unfunded;
+        } else if is_long_run && is_unbounded && most >= least {
+            (most, reason)
+        } else if self.budget.can_spare(2 * total) {
             // Room for growth, and for a sibling that is longer than the rest.
-            _ if self.budget.can_spare(2 * total) => {
-                let guess = if is_open_ended && !own.is_scarce {
-                    OVERDRAFT.min(self.budget.savings() / GUESS_SHARE)
-                } else {
-                    0
-                };
-                (guess.max(2 * size.pages).max(least), reason)
-            }
-            _ if self.budget.covers(least) && (own.cut_at.is_none() || overdraft.is_none()) => (least, reason),
-            Some(pages) => (pages, Reason::Overdraft),
-            None => return Verdict::Unfunded,
+            let guess = if is_open_ended && !own.is_scarce { LONG.min(self.budget.savings() / GUESS_SHARE) } else { 0 };
+            (guess.max(2 * size.pages).max(least), reason)
+        } else if self.budget.covers(least) {
+            (least, reason)
+        } else if can_overdraw {
+            (LONG, Reason::Overdraft)
+        } else {
+            return Verdict::Unfunded;
         };
         let growth = if self.budget.can_spare(2 * total) { 2 } else { 1 };
         let others = others.into_iter().map(|(url, size)| self.order(url, growth * size.pages, size, Reason::Together));
@@ -182,13 +188,17 @@ impl Ledger {
     /// The further pages that a list under way may take, now that more of its members have missed.
     pub(super) fn extend(&mut self, url: Digest, is_wide: bool) -> usize {
         let Some(own) = self.lists.get(&url).filter(|own| own.size.is_none()) else { return 0 };
-        let (overdraft, patience_ends) = (self.overdraft(own, is_wide), self.now + self.patience());
-        let Some((pages, flight)) = overdraft.zip(self.lists.get_mut(&url).and_then(|own| own.flight.as_mut())) else {
+        let (misses, paid) = (self.misses(own), own.flight.as_ref().map_or(0, |flight| flight.pages));
+        let is_overdraft = misses >= LONG_RUN && self.can_overdraw(own);
+        let is_run = misses >= if own.is_scarce || own.may_overdraw { long_run(own) } else { SWEEP };
+        let pages = if is_overdraft { LONG } else { self.most_pages(own, is_wide, paid) };
+        let patience_ends = is_overdraft.then(|| self.now + self.patience());
+        let Some(flight) = self.lists.get_mut(&url).and_then(|own| own.flight.as_mut()).filter(|_| is_run) else {
             return 0;
         };
-        let more = pages.saturating_sub(flight.pages);
+        let more = pages.saturating_sub(paid);
         flight.pages += more;
-        flight.patience_ends.get_or_insert(patience_ends);
+        flight.patience_ends = flight.patience_ends.or(patience_ends);
         self.budget.spend(more);
         more
     }
@@ -246,11 +256,15 @@ impl Ledger {
         }
     }
 
-    /// The pages that a long run may have, whatever the budget holds.
-    fn overdraft(&self, own: &Account, is_wide: bool) -> Option<usize> {
-        let pages = if own.is_scarce { SCARCE_OVERDRAFT } else { OVERDRAFT };
-        (self.misses(own) >= long_run(own) && self.budget.has_lost_at_most(SHORT))
-            .then(|| if is_wide { pages.min(own.spread()) } else { pages })
+    /// The most pages that the budget can risk on a list for which it has `paid` so many already.
+    fn most_pages(&self, own: &Account, is_wide: bool, paid: usize) -> usize {
+        let most = longest(own).min(paid + self.budget.calls());
+        if is_wide { most.min(own.spread()) } else { most }
+    }
+
+    /// Not while more than a first try is still to be earned back.
+    fn can_overdraw(&self, own: &Account) -> bool {
+        own.may_overdraw && self.budget.has_lost_at_most(SHORT)
     }
 
     /// The long lists that are read with this one. A caller that needs several gets on only while all are fresh.
@@ -287,5 +301,10 @@ impl Family {
 }
 
 fn long_run(list: &Account) -> usize {
-    if list.is_scarce { list.price(Size { pages: SCARCE_OVERDRAFT, ..Size::ONE_PAGE }) } else { LONG_RUN }
+    if list.is_scarce { list.price(Size { pages: SCARCE_LONG, ..Size::ONE_PAGE }) } else { LONG_RUN }
+}
+
+/// A scarce list's first try has drawn on the same third of its bucket.
+fn longest(list: &Account) -> usize {
+    if list.is_scarce { SCARCE_LONG - usize::from(list.cut_at.is_some()) } else { LONG }
 }

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use futures_util::future::join_all;
 use http::Method;
 use serde_json::json;
+use tokio::time::{Instant, sleep};
 use tower::Layer;
 
 use super::fakes::*;
@@ -18,7 +19,9 @@ use crate::{
         paginate::Paginate,
         prefetch::Prefetch,
         prove::Prove,
+        share::Share,
         trust::Trust,
+        verify::{Proofs, Verify},
     },
     message::{Call, Outcome, Sequence},
     quota::Quota,
@@ -133,5 +136,49 @@ async fn paginate_merges_the_pages_that_were_paid_for_and_links_to_the_rest() {
         let call = parts.miss(get(ADDRESSES)).await.call;
         call.fetch.as_ref().unwrap().allow_pages(budget);
         assert_eq!(json_of(&send(&Paginate::layer(&parts.config).layer(inner), call).await), merged);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn prove_holds_a_burst_for_its_first_member_only_while_that_proves_the_token() {
+    let parts = Parts::new().await;
+    let fill = parts.filling(answering(404, json!({})).0);
+    let prove = Prove::layer(answering(200, json!({})).0, &parts.metrics).layer(fill);
+    let token = unproven(Method::GET, ADDRESSES).token;
+    for rounds in [2, 1] {
+        let began = Instant::now();
+        let call = |name| Call { token: token.clone(), ..get(&address(name)) };
+        join_all((0..3).map(async |name| send(&prove, parts.miss(call(name)).await).await)).await;
+        assert_eq!(began.elapsed(), LATENCY * rounds);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn verify_lets_a_list_answer_only_if_its_item_equals_the_get() {
+    let item = json!({"id": address("a"), "name": "a"});
+    for own in [item.clone(), json!({"id": address("a"), "name": "a", "zones": ["1"]})] {
+        let (parts, proofs, is_equal) = (Parts::new().await, Arc::new(Proofs::default()), own == item);
+        let list = json!({"value": [item]});
+        let fill =
+            parts.filling(fake(move |call: &Call, _| Ok(reply(200, if call.route.is_list { &list } else { &own }))).0);
+        let verify = Verify::layer(proofs.clone(), &parts.metrics).layer(fill);
+        send(&verify, parts.miss(get(ADDRESSES)).await).await;
+        let member = get(&address("a"));
+        assert_eq!(outcome(&send(&verify, parts.miss(member.clone()).await).await), Some(Outcome::Miss));
+        sleep(Duration::from_mins(2)).await;
+        assert_eq!(proofs.may_answer(&member.route, 1, Instant::now()), is_equal);
+        assert_eq!(proofs.rules_out(&member.route, 1), !is_equal);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn share_gives_equal_gets_one_call_and_keeps_nothing() {
+    let (arm, calls) = answering(200, json!({"name": "logs"}));
+    let share = Share::layer(Parts::new().await.store.entries).layer(arm);
+    let account = get("/subscriptions/s/resourceGroups/g/providers/Microsoft.Storage/storageAccounts/logs");
+    for round in 1..=2 {
+        let replies = join_all((0..3).map(|_| send(&share, account.clone()))).await;
+        assert!(replies.iter().all(|reply| json_of(reply)["name"] == "logs"));
+        assert_eq!(calls.lock().len(), round);
     }
 }
