@@ -47,7 +47,8 @@ async fn measure(proxy: &Proxy, store: &Redis, callers: &[Caller], targets: &[St
     let rate = hits / began.elapsed().as_secs_f64();
     let trips = (reading(proxy, "store_round_trips_total") - trips) / hits;
     let micros = (script_micros(store) - micros) / hits;
-    assert!(trips <= 1.0, "a hit cost {trips} round trips");
+    // One finds the entry, and one records what was served.
+    assert!(trips <= 2.0, "a hit cost {trips} round trips");
     times.sort();
     let [median, p99] = [50, 99].map(|percent| times[times.len() * percent / 100].as_secs_f64() * 1e6);
     Some(format!("{trips:.2} | {micros:.0} | {median:.1} | {p99:.1} | {rate:.0}"))

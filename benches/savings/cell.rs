@@ -51,13 +51,13 @@ impl Measurement {
 
 impl Cell {
     /// Runs on the calling thread, in a runtime of its own, so that no cell queues behind another's tasks.
-    pub(crate) fn measure(self, limit: Duration) -> Measurement {
+    pub(crate) fn measure(self, binary: &str, limit: Duration) -> Measurement {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
         runtime.expect("a thread can be started").block_on(async {
             let scene = self.workload.prepare(self.nodes);
             let upstream = scene.arm.serve().await.expect("loopback has a free port");
-            let (endpoint, _proxy) = self.contender.start(&upstream);
-            let target = Target::new(&scene.arm, endpoint, self.workload.decoding_time());
+            let running = self.contender.start(binary, &upstream).await;
+            let target = Target::new(&scene.arm, running.endpoints.clone(), self.workload.decoding_time());
             let (progress, mut delays, start) = (ProgressBar::hidden(), Vec::new(), Instant::now());
             tokio::select! {
                 () = scene.play(&target, &progress) => {}

@@ -38,7 +38,9 @@ pub(crate) struct Tally {
 /// Where the clients of one run send their requests, and what they share.
 pub(crate) struct Target {
     arm: Simulator,
-    endpoint: String,
+    /// Each request goes to one of them, at random.
+    endpoints: Vec<String>,
+    random: Mutex<fastrand::Rng>,
     http: legacy::Client<HttpConnector, Empty<Bytes>>,
     decoder: Decoder,
     /// How long a client is taken to need for each megabyte of JSON.
@@ -47,12 +49,13 @@ pub(crate) struct Target {
 }
 
 impl Target {
-    pub(crate) fn new(arm: &Simulator, endpoint: String, decoding_time: Duration) -> Self {
+    pub(crate) fn new(arm: &Simulator, endpoints: Vec<String>, decoding_time: Duration) -> Self {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
         Self {
             arm: arm.clone(),
-            endpoint,
+            endpoints,
+            random: Mutex::new(fastrand::Rng::with_seed(1)),
             http: legacy::Client::builder(TokioExecutor::new()).build(connector),
             decoder: Decoder::default(),
             decoding_time,
@@ -64,6 +67,12 @@ impl Target {
     pub(crate) fn sign_in(&self, principal: &'static str) -> Client<'_> {
         let authorization = format!("Bearer {}", self.arm.token(principal, Role::Contributor));
         Client { target: self, principal, authorization, blocked_until: Mutex::default() }
+    }
+
+    /// A link's path and query. The endpoints stand for one Service, so a link to one leads to any.
+    fn follow(&self, link: &str) -> String {
+        let local = self.endpoints.iter().find_map(|endpoint| link.strip_prefix(endpoint)?.strip_prefix('/'));
+        format!("/{}", local.unwrap_or_else(|| panic!("{link} leads round the contender")))
     }
 }
 
@@ -79,11 +88,9 @@ pub(crate) struct Client<'a> {
 impl Client<'_> {
     /// Reads a resource, or every page of a list, as one step of a workload.
     pub(crate) async fn step(&self, url: &str, progress: &ProgressBar) {
-        let endpoint = &self.target.endpoint;
-        let mut next = Some(format!("{endpoint}{url}"));
+        let mut next = Some(url.to_owned());
         while let Some(url) = next {
-            assert!(url.starts_with(&format!("{endpoint}/")), "{url} leads round the contender");
-            next = self.get(&url).await.next_link;
+            next = self.get(&url).await.next_link.map(|link| self.target.follow(&link));
         }
         progress.inc(1);
     }
@@ -123,7 +130,9 @@ impl Client<'_> {
     }
 
     async fn exchange(&self, url: &str) -> Option<Response<Bytes>> {
-        let request = Request::get(url)
+        let Target { endpoints, random, .. } = self.target;
+        let endpoint = &endpoints[random.lock().usize(..endpoints.len())];
+        let request = Request::get(format!("{endpoint}{url}"))
             .header(header::AUTHORIZATION, &self.authorization)
             .header(header::USER_AGENT, format!("{} azsdk-go", self.principal))
             .header(header::ACCEPT_ENCODING, "gzip");

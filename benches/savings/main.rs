@@ -33,6 +33,12 @@ struct Flags {
     /// The sizes of the cluster
     #[arg(long, value_delimiter = ',', default_value = "60,1000", value_parser = value_parser!(u64).range(30..=20_000))]
     nodes: Vec<u64>,
+    /// What the callers go through
+    #[arg(long, value_delimiter = ',', default_value = "direct,armcache")]
+    through: Vec<Contender>,
+    /// The armcache to measure
+    #[arg(long, default_value = env!("CARGO_BIN_EXE_armcache"), hide_default_value = true)]
+    binary: String,
     /// Stops a row that has run for this long
     #[arg(long, default_value = "75s", value_parser = humantime::parse_duration)]
     limit: Duration,
@@ -48,11 +54,7 @@ impl Flags {
         let mut cells = BTreeSet::new();
         for &workload in &self.workloads {
             for &nodes in &self.nodes {
-                cells.extend([Contender::Direct, Contender::Armcache].map(|contender| Cell {
-                    workload,
-                    nodes,
-                    contender,
-                }));
+                cells.extend(self.through.iter().map(|&contender| Cell { workload, nodes, contender }));
             }
         }
         let mut cells = Vec::from_iter(cells);
@@ -74,11 +76,11 @@ fn main() -> ExitCode {
     }
     rlimit::increase_nofile_limit(u64::MAX).expect("the limit on open files can be raised to its hard limit");
 
-    let limit = flags.limit;
+    let (binary, limit) = (&flags.binary, flags.limit);
     let results = thread::scope(|scope| {
         let start = |cell: Cell| {
             let running = scope.spawn(move || {
-                let measurement = cell.measure(limit);
+                let measurement = cell.measure(binary, limit);
                 eprintln!("{:>14} {} lag {:.1?}", cell.workload, report::row(&cell, &measurement), measurement.lag);
                 (cell, measurement)
             });

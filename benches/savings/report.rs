@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed, time::Duration
 
 use crate::{
     cell::{Cell, Measurement},
-    contender::Contender,
+    contender::Contender::{self, Armcache, Direct, Replicas},
 };
 
 pub(crate) type Results = BTreeMap<Cell, Measurement>;
@@ -55,26 +55,33 @@ pub(crate) fn row(cell: &Cell, measurement: &Measurement) -> String {
     )
 }
 
-/// Whether a goal holds, given the rows through armcache and direct.
+/// Whether a goal holds, given a row and the one that it is compared with.
 type Goal = fn(&Measurement, &Measurement) -> bool;
 
-const GOALS: [(&str, Goal); 3] = [
-    ("At most 1.1 times direct's calls, plus 5", |own, direct| {
+/// Each with the contender that it is about, and the one to compare that with.
+const GOALS: [(&str, Contender, Contender, Goal); 4] = [
+    ("At most 1.1 times direct's calls, plus 5", Armcache, Direct, |own, direct| {
         own.projected_calls() <= direct.projected_calls() * 1.1 + 5.0
     }),
-    ("At most 1.1 times direct's time, plus 2 s", |own, direct| {
+    ("At most 1.1 times direct's time, plus 2 s", Armcache, Direct, |own, direct| {
         own.projected_seconds() <= direct.projected_seconds() * 1.1 + 2.0
     }),
-    ("No errors", |own, _| own.clients.errors.load(Relaxed) == 0),
+    ("No errors", Armcache, Direct, |own, _| own.clients.errors.load(Relaxed) == 0),
+    ("Replicas make at most 1.3 times one process's calls", Replicas, Armcache, |three, one| {
+        three.projected_calls() <= one.projected_calls() * 1.3
+    }),
 ];
 
 fn print_goals(results: &Results) {
-    let ours = results.iter().filter(|(cell, _)| cell.contender == Contender::Armcache);
-    let pairs: Vec<_> =
-        ours.map(|(cell, own)| (cell, own, &results[&Cell { contender: Contender::Direct, ..*cell }])).collect();
     println!("\n## Goals\n\n| Goal | Holds in | Missed by |\n|---|---|---|");
-    for (goal, holds) in GOALS {
-        let missed = pairs.iter().filter(|(_, own, direct)| !holds(own, direct));
+    for (goal, subject, contender, holds) in GOALS {
+        let ours = results.iter().filter(|(cell, _)| cell.contender == subject);
+        let pairs: Vec<_> =
+            ours.filter_map(|(cell, own)| Some((cell, own, results.get(&Cell { contender, ..*cell })?))).collect();
+        if pairs.is_empty() {
+            continue;
+        }
+        let missed = pairs.iter().filter(|(_, own, other)| !holds(own, other));
         let missed: Vec<_> = missed.map(|(cell, ..)| cell.to_string()).collect();
         println!("| {goal} | {} of {} | {} |", pairs.len() - missed.len(), pairs.len(), missed.join("; "));
     }
