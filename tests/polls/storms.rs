@@ -65,17 +65,21 @@ async fn storm_of_200_detaches_does_too() {
 #[tokio::test(start_paused = true)]
 async fn storm_beside_a_caller_that_lists_and_scales_delays_neither() {
     let autoscaler = Client { agent: "cluster-autoscaler", interval: seconds(30), ..Client::DRIVER };
-    let work = async |site: &Site| {
-        let set = site.arm.group().add_scale_set(arm_simulator::ScaleSet::uniform("busy", 10));
-        let scale = async {
-            site.operate(autoscaler, Method::PATCH, &url(&set), r#"{"sku": {"capacity": 20}}"#).await;
-            site.get(autoscaler.agent, &url(&format!("{set}/virtualMachines"))).await;
+    // A write to a scale set outdates the list of disks. If it comes while the driver reads them, each costs a call.
+    for (delay, most_calls) in [(0, 1100), (2, 900)] {
+        let work = async |site: &Site| {
+            let set = site.arm.group().add_scale_set(arm_simulator::ScaleSet::uniform("busy", 10));
+            let scale = async {
+                sleep(seconds(delay)).await;
+                site.operate(autoscaler, Method::PATCH, &url(&set), r#"{"sku": {"capacity": 20}}"#).await;
+                site.get(autoscaler.agent, &url(&format!("{set}/virtualMachines"))).await;
+            };
+            tokio::join!(site.attaches(Client::DRIVER, "a", 200), site.storm([scale]))
         };
-        tokio::join!(site.attaches(Client::DRIVER, "a", 200), site.storm([scale]))
-    };
-    let (direct, proxied) = both(1, LONG, work).await;
-    assert!(proxied.1.seconds <= direct.1.seconds + 0.5);
-    assert_saves(&(direct.0, proxied.0), 900);
+        let (direct, proxied) = both(1, LONG, work).await;
+        assert!(proxied.1.seconds <= direct.1.seconds + 0.5);
+        assert_saves(&(direct.0, proxied.0), most_calls);
+    }
 }
 
 #[tokio::test(start_paused = true)]

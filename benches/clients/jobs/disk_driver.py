@@ -10,7 +10,7 @@ from controllers.driver import Driver, attached, disk_names
 from controllers.estate import Machine, compute, instances
 from job import Job
 from programs import expect
-from stage import Stage
+from stage import Stage, until
 
 
 def _targets(stage: Stage, count: int = 200) -> list[Machine]:
@@ -29,6 +29,10 @@ def _started(stage: Stage) -> Driver:
 def _let_quota_refill(stage: Stage) -> None:
     """ARM's bucket for writes takes 20 s."""
     time.sleep(0 if stage.short else 20)
+
+
+def _writes(stage: Stage) -> int:
+    return int(stage.simulator("counters")["writes"])
 
 
 def one_set(stage: Stage) -> None:
@@ -74,7 +78,8 @@ def lone_attach(stage: Stage) -> None:
     during, after = instances(stage, BUSY_POOL)[-2:]
     with ThreadPoolExecutor() as beside:
         storm = beside.submit(disks.storm, targets)
-        time.sleep(12)
+        until("the storm's writes", lambda: _writes(stage) >= len(targets), 600)
+        time.sleep(5)
         stage.simulator("changes", {"action": "set_operation_duration", "duration": "2s"})
         with stage.row("one attach of 2 s during a storm of long ones, whose calls count too"):
             disks.attach(f"disk{len(targets)}", during)
