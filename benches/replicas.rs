@@ -75,7 +75,8 @@ async fn main() {
         let proxy = proxy_before(&arm, config).await;
         let caller = Caller::new(&proxy, &token);
         let fill = async || {
-            for target in [&address, &list] {
+            // A list answers members only once one of them has equalled its own GET.
+            for target in [&address, &list, &workloads[1].1[0]] {
                 assert_eq!(caller.get(target).await.status, 200);
             }
             // For the leases to be given back.
