@@ -12,6 +12,7 @@ use std::{
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::Full;
+use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use tokio::time::{Instant, sleep};
 
@@ -34,6 +35,8 @@ const LET_IN: HeaderName = HeaderName::from_static("x-ms-ratelimit-remaining-sub
 /// For lists that nobody asked ARM for. `doctor --survey` tells the real size.
 const ASSUMED_PAGE_SIZE: usize = 100;
 const ASSUMED_LATENCY: Duration = Duration::from_millis(200);
+/// Those who wait for a list came a little before it left. With their next answers it would hide a later change.
+const JUST_BEFORE: Duration = Duration::from_millis(500);
 const MAX_CUES: usize = 1 << 16;
 const MAX_MERGED_PAGES: usize = 1 << 14;
 
@@ -42,6 +45,8 @@ pub(crate) struct StandIn {
     /// They outlast their exchanges, since a list that the twin began may go on.
     cues: Cache<u64, (Principal, Weak<Exchange>)>,
     serial: AtomicU64,
+    /// When the last write or poll that was played had ended. Earlier answers may be outdated.
+    last_write: Mutex<Instant>,
     /// The pages of the lists that the twin has been asked for.
     merged_pages: Cache<Key, ()>,
 }
@@ -52,6 +57,7 @@ impl StandIn {
             archive: Arc::new(Archive::new(config.upstream_origin(), config.cache.max_size.as_u64() / 4)),
             cues: Cache::new(MAX_CUES),
             serial: AtomicU64::new(0),
+            last_write: Instant::now().into(),
             merged_pages: Cache::new(MAX_MERGED_PAGES),
         })
     }
@@ -64,6 +70,9 @@ impl StandIn {
     pub(super) fn cue(&self, exchange: &Arc<Exchange>) -> Call {
         let serial = self.serial.fetch_add(1, Relaxed);
         self.cues.insert(serial, (principal_of(exchange), Arc::downgrade(exchange)));
+        if !exchange.is_read() {
+            *self.last_write.lock() = exchange.ended;
+        }
         let mut call = Call { arrived: Instant::now(), ..exchange.call.clone() };
         call.headers.insert(CUE, serial.into());
         call
@@ -112,7 +121,7 @@ impl StandIn {
     /// The answer to a read of the twin's own. `None` leaves it to do without, which never flatters the projection.
     fn assume(&self, principal: Principal, target: &str) -> Option<Recording> {
         let (route, key) = (Route::new(&Method::GET, target, None), Key(principal, url_of(target)));
-        let time = Instant::now().checked_sub(LAG)?;
+        let time = Instant::now().checked_sub(LAG + JUST_BEFORE)?.max(*self.last_write.lock());
         if route.continues_a_list {
             return self.archive.answer(key, time).or_else(|| Some(assumed(page::merge(Vec::<Bytes>::new(), None))));
         } else if route.kind.is_none() {

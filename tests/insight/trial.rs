@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use arm_simulator::ScaleSet;
+use futures_util::future::join_all;
 use harness::metric;
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -167,6 +168,25 @@ async fn change_between_sweeps_that_outlast_the_ttl_is_no_difference() {
         }
     })
     .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn as_many_answers_are_told_to_differ_as_a_prefetched_list_really_leaves_stale() {
+    let stale_answers = async |rig: &Rig| {
+        let disks = Vec::from_iter((0..30).map(|number| rig.arm.group().add_disk(&format!("disk{number}"))));
+        let (caller, urls) = (rig.caller("planner", "plan"), Vec::from_iter(disks.iter().map(|id| url(id))));
+        read_all(&caller, &urls, 10).await;
+        sleep(Duration::from_secs(2)).await;
+        for id in &disks {
+            rig.arm.edit(id, |disk| disk["tags"] = json!({"new": "tag"}));
+        }
+        let answers = join_all(urls.iter().map(|url| read(&caller, url))).await;
+        answers.iter().filter(|answer| answer.json()["tags"]["new"].is_null()).count()
+    };
+    let (trial, live) = (Rig::new(SHADOW).await, Rig::new("").await);
+    assert_eq!(stale_answers(&trial).await, 0);
+    let (stale, report) = (stale_answers(&live).await, trial.report().await);
+    assert!(stale > 20 && report["reads"]["different"] == stale, "{stale} were stale: {}", report["reads"]);
 }
 
 #[tokio::test(start_paused = true)]
