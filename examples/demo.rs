@@ -79,7 +79,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
             "\nThe controller now repeats its sweep. Watch it on the status page, and stop with Ctrl-C:\n\n  {page}"
         );
         open_in_browser(&page);
-        let target = Target::new(&arm, proxy_url, Duration::ZERO);
+        let target = Target::new(&arm, vec![proxy_url], Duration::ZERO);
         loop {
             tokio::time::sleep(PAUSE).await;
             sweep::plain(&cluster, &target, &ProgressBar::hidden()).await;
@@ -101,7 +101,7 @@ async fn play(name: &'static str, endpoint: &str, arm: &Simulator, cluster: &Clu
     let style = ProgressStyle::with_template("{prefix:<16} {bar:40} {pos:>4}/{len} nodes, {elapsed}")?;
     let progress = ProgressBar::new(NODES).with_style(style).with_prefix(name);
     progress.enable_steady_tick(Duration::from_millis(200));
-    let (target, start) = (Target::new(arm, endpoint.to_owned(), Duration::ZERO), Instant::now());
+    let (target, start) = (Target::new(arm, vec![endpoint.to_owned()], Duration::ZERO), Instant::now());
     sweep::plain(cluster, &target, &progress).await;
     progress.finish_and_clear();
     let counters = arm.counters();
