@@ -80,7 +80,7 @@ fn harms(direct: &[Run], proxied: &Run) -> Vec<String> {
 #[test]
 fn no_job_is_worse_off_than_direct() {
     let (mut failed, mut redrawn, mut totals) = (Vec::new(), 0, [[0; 5]; 2]);
-    for seed in seeds(0..4) {
+    for seed in seeds(0..8) {
         let Comparison { direct, proxied, report } = compare(|luck| Scenario::new(seed, luck));
         for (total, run) in totals.iter_mut().zip([&direct[0], &proxied]) {
             let failures = run.times.iter().filter(|time| time.is_err()).count();
