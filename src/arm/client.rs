@@ -82,6 +82,11 @@ impl ClientFamily {
         matches!(self, Self::AzurediskCsi | Self::AzurefileCsi | Self::CloudProviderAzure)
     }
 
+    /// Whether it waits several seconds after a 429, however short the `Retry-After`.
+    pub(crate) fn retries_slowly(self) -> bool {
+        self.uses_azclient() || self == Self::ClusterAutoscaler
+    }
+
     /// How often it polls when ARM sends no `Retry-After`, if its library fixes that.
     pub(crate) fn poll_interval(self) -> Option<Duration> {
         self.uses_azclient().then_some(Duration::from_secs(5))

@@ -74,15 +74,16 @@ impl Policy<Call, Reply, Failure> for RetryReads {
         if self.retried == retries.config.max_retries {
             return None;
         }
-        let pause = match result.as_ref().ok().and_then(|reply| reply.throttled_for) {
+        let is_prefetch = call.fetch.as_ref().is_some_and(|fetch| fetch.page_budget() < usize::MAX);
+        let pause = match result.as_ref().ok().and_then(|reply| Some((reply.throttled_for?, reply.closed_gate))) {
+            // Sent again, our own prefetch would take the new quota from those who wait for it.
+            Some((wait, _)) if is_prefetch || !retries.patience.sits_out(call.arrived, Instant::now() + wait) => None,
             // `pace` holds the next attempt at the gate.
-            Some(wait) => {
-                // Sent again, our own prefetch would take the new quota from those who wait for it.
-                let is_prefetch = call.fetch.as_ref().is_some_and(|fetch| fetch.page_budget() < usize::MAX);
-                let is_worth_it = retries.patience.sits_out(call.arrived, Instant::now() + wait);
-                (result.as_ref().is_ok_and(|reply| reply.closed_gate) && !is_prefetch && is_worth_it)
-                    .then_some(Duration::ZERO)
-            }
+            Some((_, true)) => Some(Duration::ZERO),
+            // Others spend the bucket too. A retry costs no more calls only if the caller's own would come as soon.
+            Some((wait, false)) => (call.token.is_some() && !call.client.retries_slowly()).then_some(wait),
+            // Members wait for it meanwhile, and can be fetched singly.
+            None if is_prefetch && self.retried > 0 => None,
             None => retries
                 .pause(result, self.retried)
                 .filter(|pause| waited + *pause < retries.read_timeout && retries.spend()),

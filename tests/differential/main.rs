@@ -98,6 +98,15 @@ fn no_job_is_worse_off_than_direct() {
     assert!(failed.is_empty(), "the promise is broken at seeds {failed:?}");
 }
 
+/// A prefetch that keeps failing (199, 265), and a race for a contested bucket (155, 186, 222).
+#[test]
+fn seeds_that_once_broke_the_promise_keep_it() {
+    for seed in [155, 186, 199, 222, 265] {
+        let report = compare(|luck| Scenario::new(seed, luck)).report;
+        assert!(report.is_empty(), "seed {seed}:\n{report}");
+    }
+}
+
 #[test]
 fn sweep_keeps_its_share_beside_a_caller_who_goes_round_the_proxy() {
     for rivals_rate in [5, 15, 22] {
