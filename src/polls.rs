@@ -66,7 +66,7 @@ enum Release {
     Probe,
     /// Another of its wave has just ended.
     Follow,
-    /// Some of its wave have ended, and the bucket is nearly full.
+    /// Its wave has been ending for a while, and the bucket is nearly full.
     Spare,
     Deadline,
     Shutdown,

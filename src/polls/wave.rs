@@ -17,8 +17,8 @@ const FEW: u32 = 4;
 /// One in this many of the polls that a wave's callers would send goes ahead as a probe.
 const POLLS_PER_PROBE: u32 = 25;
 const LONGEST_PROBE_GAP: Duration = Duration::from_secs(2);
-/// The polls that each end lets go. They multiply once more than two in three find an end.
-const FOLLOWERS: f64 = 1.5;
+/// The polls that each end lets go. They multiply once more than three in four find an end.
+const FOLLOWERS: f64 = 4.0 / 3.0;
 
 pub(super) struct Wave {
     /// Held polls queue for this lock, which is fair. Its holder is the next to leave.
@@ -31,7 +31,7 @@ struct State {
     last_joined: Instant,
     last_probe: Instant,
     running: u32,
-    has_ends: bool,
+    first_end: Option<Instant>,
     followers: f64,
 }
 
@@ -40,7 +40,7 @@ impl Wave {
     pub(super) fn new() -> Self {
         let now = Instant::now();
         let state =
-            State { began: now, last_joined: now, last_probe: now, running: 1, has_ends: false, followers: 0.0 };
+            State { began: now, last_joined: now, last_probe: now, running: 1, first_end: None, followers: 0.0 };
         Self { queue: Default::default(), state: state.into() }
     }
 
@@ -58,7 +58,7 @@ impl Wave {
     pub(super) fn note_end(&self) {
         let mut state = self.state.lock();
         state.running -= 1;
-        state.has_ends = true;
+        state.first_end.get_or_insert_with(Instant::now);
         state.followers += FOLLOWERS;
     }
 
@@ -77,7 +77,9 @@ impl Wave {
             state.last_probe = Instant::now();
             Some(Release::Probe)
         } else {
-            (state.has_ends && is_quota_spare).then_some(Release::Spare)
+            // Most waves end within an interval, and their first end says little about the next poll.
+            let ends_slowly = state.first_end.is_some_and(|first| first.elapsed() >= interval);
+            (ends_slowly && is_quota_spare).then_some(Release::Spare)
         }
     }
 }
