@@ -51,7 +51,7 @@ use crate::{
         shadow::Shadow,
         share::Share,
         trust::Trust,
-        verify::{Proofs, Verify},
+        verify::{ListChecks, Verify},
     },
     message::{Body, Budget, Call, Entry, Failure, Reply},
     metrics::{Cause, Metrics},
@@ -107,7 +107,7 @@ impl Proxy {
         let tombstones = Arc::new(Tombstones::new(config, &store, metrics.clone()));
         let Store { entries, records, peers } = store;
         let lifetimes = Arc::new(Lifetimes::new(config));
-        let proofs = Arc::new(Proofs::default());
+        let list_checks = Arc::new(ListChecks::default());
         let quota = Arc::new(Quota::new(config, &metrics, peers.clone()));
         let (waiters, writes) = (Budget::new(config.limits.waiters as u64), TaskTracker::new());
         let via = HeaderValue::try_from(format!("1.1 armcache-{:016x}", fastrand::u64(..)))
@@ -149,7 +149,7 @@ impl Proxy {
                 entries.clone(),
                 tombstones.clone(),
                 lifetimes.clone(),
-                proofs.clone(),
+                list_checks.clone(),
                 quota,
                 &metrics,
             ))
@@ -158,7 +158,7 @@ impl Proxy {
             .layer(Leasing::layer(peers))
             .service(fill);
         let fetch = ServiceBuilder::new()
-            .layer(Verify::layer(proofs.clone(), &metrics))
+            .layer(Verify::layer(list_checks.clone(), &metrics))
             .service(BoxCloneSyncService::new(fetch));
         let fetch = admit(waiters.clone(), fetch);
 
@@ -187,7 +187,7 @@ impl Proxy {
             // Below `record`, since no caller is given what a check reads. Below `invalidate`, which its 412 must reach.
             .layer(CheckWrites::layer(config, records, &metrics))
             .layer(ClientRules::layer(lifetimes.clone(), &metrics))
-            .layer(Lookup::layer(entries.clone(), tombstones, lifetimes, proofs, fetch))
+            .layer(Lookup::layer(entries.clone(), tombstones, lifetimes, list_checks, fetch))
             .layer(Share::layer(entries.clone()))
             .service(admit(waiters, send));
         let calls = BoxCloneSyncService::new(calls);

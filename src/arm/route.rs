@@ -21,6 +21,10 @@ const RESOURCES_API_VERSION: &str = "2021-04-01";
 /// The most sources that one read has: itself, its list, its parent and its parent's two lists.
 pub(crate) const MAX_SOURCES: usize = 5;
 
+/// The positions in [`Read::sources`] of the read's own URL, and of its list.
+pub(crate) const OWN: usize = 0;
+pub(crate) const LIST: usize = 1;
+
 #[derive(Debug)]
 pub(crate) struct Route {
     pub(crate) path: ArmPath,
@@ -222,12 +226,12 @@ impl Read {
     }
 
     pub(crate) fn own(&self) -> &Source {
-        &self.sources[0]
+        &self.sources[OWN]
     }
 
     /// The list that can answer this read.
     pub(crate) fn list(&self) -> Option<&Source> {
-        self.sources.get(1)
+        self.sources.get(LIST)
     }
 
     /// The request target of that list, spelled as the caller spelled `target`.

@@ -17,7 +17,7 @@ use super::{
     miss::{Demand, Fetched, FetchedAnswer, Miss},
 };
 use crate::{
-    arm::digest::Digest,
+    arm::{digest::Digest, route::OWN},
     config::Limits,
     message::{Answer, Failure, Fetch, Inner, Outcome, Start, Token, forward_to_inner},
     store::Key,
@@ -151,7 +151,7 @@ impl Running {
     fn serves(&self, miss: &Miss) -> bool {
         let is_recent = |start: Start| {
             let life = if start.follows_write { self.ttl.min(UNSETTLED) } else { self.ttl };
-            start.version == miss.stored.sources[0].version
+            start.version == miss.stored.sources[OWN].version
                 && start.sequence > miss.stored.min_sequence()
                 && miss.call.arrived.saturating_duration_since(start.sent) < life.min(miss.call.max_age)
         };

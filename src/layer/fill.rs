@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
     lifetimes::{Lifetimes, UNSETTLED},
-    miss::{Fetched, FetchedAnswer, Miss},
+    miss::{Fetched, FetchedAnswer, Miss, tells_of_resource},
 };
 use crate::{
     arm::{claims::Principal, document::Document, error::says_gone, route::Route},
@@ -60,11 +60,6 @@ impl<S: Inner> Service<Miss> for Fill<S> {
     }
 }
 
-/// Whether an answer supersedes what is stored for its URL.
-pub(super) fn tells_of_resource(status: StatusCode) -> bool {
-    status.is_success() || matches!(status.as_u16(), 304 | 400 | 403 | 404 | 410 | 412)
-}
-
 impl Filler {
     async fn fill(
         &self,
@@ -83,13 +78,13 @@ impl Filler {
         let mut headers = std::mem::take(reply.response.headers_mut());
         headers.remove(header::CONTENT_LENGTH);
         // As of the request, however long its answer took.
-        let is_proven = token.as_ref().is_none_or(|token| token.is_trusted(start.sent));
+        let is_trusted = token.as_ref().is_none_or(|token| token.is_trusted(start.sent));
         let is_json = status == StatusCode::OK && !headers.contains_key(header::CONTENT_ENCODING);
         let prepared = if is_json { self.prepare(route.clone(), body.clone()).await } else { None };
-        let (is_whole, is_gone) = (prepared.is_some(), is_proven && says_gone(status, &body));
+        let (is_whole, is_gone) = (prepared.is_some(), is_trusted && says_gone(status, &body));
         let (mut document, gzip) = prepared.unwrap_or_default();
         let seen = std::mem::take(&mut document.seen);
-        if is_proven && is_whole {
+        if is_trusted && is_whole {
             self.tombstones.note_answer(principal, &route, seen, document.has_distinct_members, start.sent).await;
         } else if is_gone {
             self.tombstones.note_absence(principal, &route, &body).await;
@@ -122,10 +117,10 @@ impl Filler {
         reply.memory.clear();
         let fits = entry.body.len() <= self.max_entry_bytes;
         let is_storable =
-            is_proven && fits && !life.is_zero() && (is_whole || is_gone && table.cover(principal, &route.tracked));
+            is_trusted && fits && !life.is_zero() && (is_whole || is_gone && table.cover(principal, &route.tracked));
         self.finish(principal, &route, status, is_storable.then(|| entry.clone())).await;
-        let is_understood = is_whole || is_gone;
-        Fetched::Answer(FetchedAnswer { entry, headers: Arc::new(headers), is_understood, outcome: Outcome::Miss })
+        let is_complete = is_whole || is_gone;
+        Fetched::Answer(FetchedAnswer { entry, headers: Arc::new(headers), is_complete, outcome: Outcome::Miss })
     }
 
     async fn finish(&self, principal: Principal, route: &Arc<Route>, status: StatusCode, entry: Option<Arc<Entry>>) {

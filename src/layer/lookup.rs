@@ -15,13 +15,12 @@ use tower::{Layer, Service, ServiceExt, layer::layer_fn};
 
 use self::directives::CacheDirectives;
 use super::{
-    fill::tells_of_resource,
     lifetimes::Lifetimes,
-    miss::{Demand, Fetched, Miss},
-    verify::Proofs,
+    miss::{Demand, Fetched, Miss, tells_of_resource},
+    verify::ListChecks,
 };
 use crate::{
-    arm::claims::Principal,
+    arm::{claims::Principal, route::OWN},
     message::{Answer, Call, Entry, Failure, Fetch, Inner, Outcome, Reply},
     store::{Entries, Stored},
     tombstones::Tombstones,
@@ -38,7 +37,7 @@ struct Cache<F, S> {
     entries: Arc<dyn Entries>,
     tombstones: Arc<Tombstones>,
     lifetimes: Arc<Lifetimes>,
-    proofs: Arc<Proofs>,
+    list_checks: Arc<ListChecks>,
     fetch: F,
     inner: S,
 }
@@ -60,7 +59,7 @@ impl<F: Clone, S> Lookup<F, S> {
         entries: Arc<dyn Entries>,
         tombstones: Arc<Tombstones>,
         lifetimes: Arc<Lifetimes>,
-        proofs: Arc<Proofs>,
+        list_checks: Arc<ListChecks>,
         fetch: F,
     ) -> impl Layer<S, Service = Self> {
         layer_fn(move |inner| {
@@ -69,7 +68,7 @@ impl<F: Clone, S> Lookup<F, S> {
                 entries,
                 tombstones,
                 lifetimes,
-                proofs: proofs.clone(),
+                list_checks: list_checks.clone(),
                 fetch: fetch.clone(),
                 inner,
             }))
@@ -114,7 +113,8 @@ impl<F: Inner<Miss, Fetched>, S: Inner> Cache<F, S> {
                 reader.note_acceptance(entry);
             }
             let is_proven = reader.is_proven();
-            // No 404 proves a token, and none shows what a role guards.
+            // A hit needs a proven token. A tombstone's 404 needs only a trusted one: no 404 renews the proof,
+            // and none holds guarded data.
             if let Some((entry, outcome)) = self.find(&reader, &stored)
                 && (is_proven || outcome == Outcome::Tombstone && reader.is_trusted())
             {
@@ -136,6 +136,7 @@ impl<F: Inner<Miss, Fetched>, S: Inner> Cache<F, S> {
                     return reply.ok_or_else(|| Failure::Upstream("the answer was lost".into()));
                 }
                 Fetched::Unshared => break,
+                // A reader waits for a list only once. One whose token was unproven may have waited only for the proof.
                 Fetched::LookAgain => may_use_list &= !is_proven,
             }
         }
@@ -145,11 +146,11 @@ impl<F: Inner<Miss, Fetched>, S: Inner> Cache<F, S> {
     /// The stored answer that is fresh for this reader.
     fn find<'a>(&self, reader: &Reader, stored: &'a Stored) -> Option<(&'a Arc<Entry>, Outcome)> {
         let (source, entry) = stored.latest().filter(|(_, entry)| entry.is_fresh_for(&reader.call))?;
-        let (route, is_own) = (&reader.call.route, source == 0);
+        let (route, is_own) = (&reader.call.route, source == OWN);
         let outcome = match (is_own, entry.status) {
             (true, StatusCode::OK) => Outcome::Hit,
             (true, _) if self.tombstones.table.cover(reader.principal, &route.tracked) => Outcome::Tombstone,
-            (false, _) if !self.proofs.may_answer(route, source, reader.call.arrived) => return None,
+            (false, _) if !self.list_checks.may_answer(route, source, reader.call.arrived) => return None,
             // Lists are filtered by role, so one that lacks the resource does not show that it is gone.
             (false, _) if entry.document.members.contains_key(&route.id) => Outcome::Member,
             _ => return None,
@@ -174,7 +175,7 @@ impl<F: Inner<Miss, Fetched>, S: Inner> Cache<F, S> {
         }
         let stored = self.entries.lookup(reader.principal, &reader.call.route).await;
         let (source, entry) = stored.latest()?;
-        (source == 0 && entry.age(reader.call.arrived) < entry.life_on_error.min(reader.cap)).then(|| entry.clone())
+        (source == OWN && entry.age(reader.call.arrived) < entry.life_on_error.min(reader.cap)).then(|| entry.clone())
     }
 
     /// Forwards a call. What ARM says is newer than what is stored, which must not be served after it.

@@ -1,8 +1,8 @@
-//! What the layers from `prove` to `fill` pass to each other: a [`Miss`] goes down, and [`Fetched`] comes back.
+//! What the layers from `lookup` to `fill` pass to each other: a [`Miss`] goes down, and [`Fetched`] comes back.
 
 use std::{sync::Arc, time::Duration};
 
-use http::HeaderMap;
+use http::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
 
 use crate::{
@@ -53,8 +53,8 @@ pub(crate) struct FetchedAnswer {
     pub(crate) entry: Arc<Entry>,
     /// All of ARM's headers, for the reader whose request it was.
     pub(crate) headers: Arc<HeaderMap>,
-    /// False for a part of a list and for a body that we cannot parse: either may hold links.
-    pub(crate) is_understood: bool,
+    /// False for a list that was cut off, and for a body that we cannot parse: either may hold links.
+    pub(crate) is_complete: bool,
     /// `Miss`, `Coalesced` or `Listed`.
     pub(crate) outcome: Outcome,
 }
@@ -72,4 +72,9 @@ impl Miss {
     pub(crate) fn token_id(&self) -> Option<Digest> {
         self.call.token.as_ref().map(|token| token.id)
     }
+}
+
+/// Whether an answer supersedes what is stored for its URL.
+pub(super) fn tells_of_resource(status: StatusCode) -> bool {
+    status.is_success() || matches!(status.as_u16(), 304 | 400 | 403 | 404 | 410 | 412)
 }

@@ -1,9 +1,9 @@
 //! Fetches a list in place of a run of its members. [`ledger`] decides when that pays.
 
-mod account;
-mod accounts;
-mod budget;
+mod allowance;
+mod history;
 mod ledger;
+mod planner;
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
@@ -13,16 +13,17 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tower::{Layer, Service, ServiceExt, layer::layer_fn};
 
 use self::{
-    accounts::{Accounts, Candidate, Step, Wait},
     ledger::Order,
+    planner::{Candidate, Planner, Step, Wait},
 };
 use super::{
     lifetimes::Lifetimes,
     miss::{Demand, Fetched, FetchedAnswer, Miss},
-    verify::Proofs,
+    verify::ListChecks,
 };
 use crate::{
     Config,
+    arm::route::{LIST, OWN},
     message::{Answer, Failure, Fetch, Inner, Outcome, forward_to_inner},
     metrics::Metrics,
     quota::Quota,
@@ -44,17 +45,17 @@ pub(crate) struct Prefetch<S> {
 
 enum Waited {
     For(Fetched),
-    /// A prefetch has ended, so the accounts may decide otherwise now.
-    ForLanding,
+    /// A prefetch has ended, so the planner may decide otherwise now.
+    ForEnd,
     InVain,
 }
 
 struct Prefetcher {
-    accounts: Accounts,
+    planner: Planner,
     entries: Arc<dyn Entries>,
     tombstones: Arc<Tombstones>,
     lifetimes: Arc<Lifetimes>,
-    proofs: Arc<Proofs>,
+    checks: Arc<ListChecks>,
     quota: Arc<Quota>,
     started: IntCounterVec,
 }
@@ -65,16 +66,16 @@ impl<S> Prefetch<S> {
         entries: Arc<dyn Entries>,
         tombstones: Arc<Tombstones>,
         lifetimes: Arc<Lifetimes>,
-        proofs: Arc<Proofs>,
+        checks: Arc<ListChecks>,
         quota: Arc<Quota>,
         metrics: &Metrics,
     ) -> impl Layer<S, Service = Self> + use<S> {
         let started = metrics.counters("prefetches_total", "Lists fetched in place of members.", &["reason"]);
-        let accounts = Accounts::new(config.replicas(), metrics);
+        let planner = Planner::new(config.replicas(), metrics);
         let prefetcher = config
             .cache
             .prefetch
-            .then(|| Arc::new(Prefetcher { accounts, entries, tombstones, lifetimes, proofs, quota, started }));
+            .then(|| Arc::new(Prefetcher { planner, entries, tombstones, lifetimes, checks, quota, started }));
         layer_fn(move |inner| Self { prefetcher: prefetcher.clone(), inner })
     }
 }
@@ -106,21 +107,21 @@ impl Prefetcher {
             state.entry.as_ref().is_some_and(|list| list.start.version == state.version && list.is_fresh_for(call))
         };
         let is_free = call.has_trusted_token() && member.may_use_list;
-        if !is_free || call.max_age.is_zero() || is_fresh(1) || self.is_gone(member) {
+        if !is_free || call.max_age.is_zero() || is_fresh(LIST) || self.is_gone(member) {
             return None;
         }
         let candidate = |(source, target, is_wide): (usize, Option<String>, bool)| {
-            let target = target.filter(|_| !is_fresh(source) && !self.proofs.rules_out(&call.route, source))?;
+            let target = target.filter(|_| !is_fresh(source) && !self.checks.rules_out(&call.route, source))?;
             let mut list = self.read_of(&target, member)?;
             list.call.max_age = call.max_age;
             // The answer must also be newer than any other that has shown the member.
             let answered = member.stored.min_sequence();
-            list.stored.sources[0] = SourceState { answered, ..member.stored.sources[source].clone() };
+            list.stored.sources[OWN] = SourceState { answered, ..member.stored.sources[source].clone() };
             Some(Candidate { has_room: self.quota.has_room(&list.call), list, is_wide })
         };
         let target = call.target.as_str();
         let wide = (read.sources.len() - 1, read.subscription_list_target(target), true);
-        Some([wide, (1, read.list_target(target), false)].into_iter().filter_map(candidate).collect())
+        Some([wide, (LIST, read.list_target(target), false)].into_iter().filter_map(candidate).collect())
     }
 
     /// The read of a list with the token of `reader`.
@@ -145,7 +146,7 @@ impl Prefetcher {
         mut inner: impl Inner<Miss, Fetched>,
     ) -> Result<Fetched, Failure> {
         let undecided = Arc::new(());
-        let _reader = self.accounts.note_miss(&member, &candidates, &undecided);
+        let _reader = self.planner.note_miss(&member, &candidates, &undecided);
         loop {
             // Before the step, so that nothing comes between an order and its fetch.
             let ready = inner.ready().await?;
@@ -156,7 +157,7 @@ impl Prefetcher {
                         ..candidates[position].list.clone()
                     }))
                 };
-            let (answer, wait, is_prefetch) = match self.accounts.next_step(&member, &candidates) {
+            let (answer, wait, is_prefetch) = match self.planner.next_step(&member, &candidates) {
                 Step::Alone => break,
                 Step::LookAgain => return Ok(Fetched::LookAgain),
                 Step::Hold(wait) => (None, wait, true),
@@ -178,7 +179,7 @@ impl Prefetcher {
                 {
                     return Ok(Fetched::Answer(FetchedAnswer { outcome: Outcome::Listed, ..list }));
                 }
-                Waited::ForLanding => {}
+                Waited::ForEnd => {}
                 Waited::For(Fetched::Unshared) => break,
                 Waited::For(_) | Waited::InVain => return Ok(Fetched::LookAgain),
             }
@@ -186,30 +187,30 @@ impl Prefetcher {
         drop(undecided);
         let began = Instant::now();
         let fetched = inner.oneshot(member.clone()).await?;
-        self.accounts.note_latency(&member, began.elapsed());
+        self.planner.note_latency(&member, began.elapsed());
         Ok(fetched)
     }
 
-    /// Waits for a list's answer. With none, or only a prefetch's first pages, it waits for the next landing.
+    /// Waits for a list's answer. With none, or only a prefetch's first pages, it waits for the next prefetch to end.
     async fn wait(&self, member: &Miss, answer: Option<Answer<Fetched>>, wait: Wait, is_prefetch: bool) -> Waited {
-        let Wait { until, landing, waiter } = wait;
-        let landed = async {
+        let Wait { until, ended, waiter } = wait;
+        let answered = async {
             match futures_util::future::OptionFuture::from(answer).await {
-                Some(Ok(Fetched::Answer(list))) if is_prefetch && !list.is_understood && list.entry.status == 200 => {}
+                Some(Ok(Fetched::Answer(list))) if is_prefetch && !list.is_complete && list.entry.status == 200 => {}
                 // It has yet to start, or has ended and is yet to be settled.
                 Some(Ok(Fetched::Unshared)) if is_prefetch => {}
                 Some(fetched) => return fetched.map_or(Waited::InVain, Waited::For),
                 None => {}
             }
-            landing.await;
-            Waited::ForLanding
+            ended.await;
+            Waited::ForEnd
         };
-        let fetches = self.accounts.awaited_fetches(member);
+        let fetches = self.planner.awaited_fetches(member);
         let mut stalls: FuturesUnordered<_> = fetches.iter().map(|fetch| fetch.stalled(LONGEST_SILENCE)).collect();
         let mut result = pin!(async {
             tokio::select! {
                 biased;
-                waited = landed => waited,
+                waited = answered => waited,
                 Some(()) = stalls.next() => Waited::InVain,
             }
         });
@@ -217,21 +218,21 @@ impl Prefetcher {
         if waited.is_err() && waiter.is_in_crowd() {
             waited = timeout_at(member.call.arrived + member.call.max_age.min(LONGEST_WAIT), result).await;
         }
-        self.accounts.end_wait(member, waiter);
+        self.planner.end_wait(member, waiter);
         waited.unwrap_or(Waited::InVain)
     }
 
     /// Fetches a list for a reader who asked for it, and with it those that were read beside it.
     async fn list(self: Arc<Self>, mut list: Miss, inner: impl Inner<Miss, Fetched>) -> Result<Fetched, Failure> {
         let is_free = list.call.has_trusted_token() && list.may_use_list;
-        let others = if is_free { self.accounts.note_reader(&list) } else { Vec::new() };
+        let others = if is_free { self.planner.note_reader(&list) } else { Vec::new() };
         if !others.is_empty() {
             list.ttl = self.lifetimes.ttl(&list.call);
             self.start_others(others, &list, &inner);
         }
         let fetched = inner.oneshot(list.clone()).await?;
-        if let Fetched::Answer(FetchedAnswer { entry, is_understood: true, outcome: Outcome::Miss, .. }) = &fetched {
-            self.accounts.note_answer(&list, entry);
+        if let Fetched::Answer(FetchedAnswer { entry, is_complete: true, outcome: Outcome::Miss, .. }) = &fetched {
+            self.planner.note_answer(&list, entry);
         }
         Ok(fetched)
     }
@@ -240,7 +241,7 @@ impl Prefetcher {
     fn start_others(self: &Arc<Self>, orders: Vec<Order>, reader: &Miss, inner: &impl Inner<Miss, Fetched>) {
         for order in orders {
             let Some(mut list) = self.read_of(&order.target, reader).filter(|list| !self.is_gone(list)) else {
-                self.accounts.cancel(reader, &order);
+                self.planner.cancel(reader, &order);
                 continue;
             };
             let (prefetcher, mut inner) = (self.clone(), inner.clone());
@@ -254,7 +255,7 @@ impl Prefetcher {
                 {
                     drop(prefetcher.start(list, &order, inner));
                 } else {
-                    prefetcher.accounts.cancel(&list, &order);
+                    prefetcher.planner.cancel(&list, &order);
                 }
             });
         }
@@ -263,16 +264,16 @@ impl Prefetcher {
     /// Detached, so that the order is settled even if all who waited have hung up.
     fn start(self: Arc<Self>, list: Miss, order: &Order, ready: &mut impl Inner<Miss, Fetched>) -> Answer<Fetched> {
         self.started.with_label_values(&[<&str>::from(order.reason)]).inc();
-        self.accounts.note_start(&list);
+        self.planner.note_start(&list);
         let answer = ready.call(Miss { demand: Demand::Pages(order.pages), ..list.clone() });
         let task = tokio::spawn(async move {
             let fetched = timeout(list.ttl, answer).await.unwrap_or(Err(Failure::Timeout));
             if let Ok(Fetched::LookAgain) = fetched {
                 // Another replica has fetched it, and its hits here count all the same.
                 let stored = self.entries.lookup(list.principal, &list.call.route).await;
-                stored.latest().into_iter().for_each(|(_, entry)| self.accounts.note_answer(&list, entry));
+                stored.latest().into_iter().for_each(|(_, entry)| self.planner.note_answer(&list, entry));
             }
-            self.accounts.note_prefetch(&list, &fetched);
+            self.planner.note_prefetch(&list, &fetched);
             fetched
         });
         Box::pin(async { task.await.map_err(|error| Failure::upstream(&error))? })

@@ -13,7 +13,7 @@ use tower::{Layer, Service, ServiceExt, layer::layer_fn};
 
 use super::miss::{Fetched, Miss};
 use crate::{
-    arm::digest::Digest,
+    arm::{digest::Digest, route::OWN},
     message::{Answer, Call, Failure, Inner, Token, forward_to_inner},
     metrics::Metrics,
     task::InFlight,
@@ -24,7 +24,7 @@ const LARGE_LIST: usize = 768 * 1024;
 /// A resource's body, which is read so that its connection can be used again.
 const LARGEST_PROOF: usize = 1 << 20;
 /// The rest of a burst waits for its first member for at most this share of a TTL, which is how often it can recur.
-const SCOUT_SHARE: u32 = 10;
+const WAIT_SHARE: u32 = 10;
 const MAX_UNPROVED: usize = 1024;
 
 #[derive(Clone)]
@@ -34,7 +34,7 @@ pub(crate) struct Prove<D, S> {
     /// By token.
     proofs: Arc<InFlight<Digest, ()>>,
     /// By token, the member that has gone ahead.
-    scouts: Arc<InFlight<Digest, Result<Fetched, Failure>>>,
+    firsts: Arc<InFlight<Digest, Result<Fetched, Failure>>>,
     /// By token, until when none goes ahead, since the last proved nothing. No 404 does.
     unproved: Arc<Cache<Digest, Instant>>,
     count: IntCounter,
@@ -47,7 +47,7 @@ impl<D: Clone, S> Prove<D, S> {
         layer_fn(move |inner| Self {
             direct: direct.clone(),
             proofs: Arc::default(),
-            scouts: Arc::default(),
+            firsts: Arc::default(),
             unproved: Arc::new(Cache::new(MAX_UNPROVED)),
             count: count.clone(),
             inner,
@@ -64,12 +64,12 @@ impl<D: Inner, S: Inner<Miss, Fetched>> Service<Miss> for Prove<D, S> {
             && self.unproved.get(&token.id).is_none_or(|until| until <= miss.call.arrived)
         {
             let (inner, unproved) = (self.inner.clone(), self.unproved.clone());
-            let (scout, is_own) = self.scouts.join_or_start(token.id, inner.clone().oneshot(miss.clone()));
+            let (first, is_own) = self.firsts.join_or_start(token.id, inner.clone().oneshot(miss.clone()));
             return Box::pin(async move {
                 if is_own {
-                    return scout.result().await.ok_or_else(|| Failure::Upstream("the fetch was aborted".into()))?;
+                    return first.result().await.ok_or_else(|| Failure::Upstream("the fetch was aborted".into()))?;
                 }
-                let _ = timeout(miss.ttl / SCOUT_SHARE, scout.result()).await;
+                let _ = timeout(miss.ttl / WAIT_SHARE, first.result()).await;
                 if !token.was_accepted_within(miss.ttl, miss.call.arrived) {
                     unproved.insert(token.id, miss.call.arrived + miss.ttl);
                 }
@@ -106,6 +106,6 @@ fn small_read(Miss { call, stored, is_proven, .. }: &Miss) -> Option<(Arc<Token>
     let token = call.token.as_ref().filter(|token| !is_proven && !token.is_proof_forbidden.load(Relaxed))?;
     stored
         .latest()
-        .filter(|(source, list)| *source == 0 && list.body.len() >= LARGE_LIST && list.is_fresh_for(call))?;
+        .filter(|(source, list)| *source == OWN && list.body.len() >= LARGE_LIST && list.is_fresh_for(call))?;
     Some((token.clone(), call.get(&call.route.scope_target(call.target.as_str())?)?))
 }

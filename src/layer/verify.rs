@@ -2,8 +2,8 @@
 //!
 //! The type table says where the two should be equal, but from little evidence.
 
+mod checks;
 mod compare;
-mod proofs;
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,14 +13,17 @@ use prometheus::IntCounterVec;
 use tokio::time::{Instant, timeout};
 use tower::{Layer, Service, ServiceExt, layer::layer_fn};
 
-pub(crate) use self::proofs::Proofs;
+pub(crate) use self::checks::ListChecks;
 use self::{
+    checks::{Kind, Standing},
     compare::{Comparison, compare},
-    proofs::{Kind, Standing},
 };
 use super::miss::{Demand, Fetched, FetchedAnswer, Miss};
 use crate::{
-    arm::digest::Digest,
+    arm::{
+        digest::Digest,
+        route::{LIST, OWN},
+    },
     message::{Answer, Call, Entry, Failure, Fetch, Inner, Outcome, forward_to_inner},
     metrics::{Metrics, type_label},
     store::Stored,
@@ -37,17 +40,17 @@ pub(crate) struct Verify<S> {
 }
 
 struct Verifier {
-    proofs: Arc<Proofs>,
+    checks: Arc<ListChecks>,
     /// Each gives its reader's own answer.
-    checks: InFlight<Kind, Result<Fetched, Failure>>,
+    comparisons: InFlight<Kind, Result<Fetched, Failure>>,
     results: IntCounterVec,
 }
 
 impl<S> Verify<S> {
-    pub(crate) fn layer(proofs: Arc<Proofs>, metrics: &Metrics) -> impl Layer<S, Service = Self> + use<S> {
+    pub(crate) fn layer(checks: Arc<ListChecks>, metrics: &Metrics) -> impl Layer<S, Service = Self> + use<S> {
         let help = "Items of lists compared with their own GETs. A confirmed difference turns that kind of list off.";
         let results = metrics.counters("list_checks_total", help, &["type", "result"]);
-        let verifier = Arc::new(Verifier { proofs, checks: InFlight::default(), results });
+        let verifier = Arc::new(Verifier { checks, comparisons: InFlight::default(), results });
         layer_fn(move |inner| Self { verifier: verifier.clone(), inner })
     }
 }
@@ -67,7 +70,7 @@ impl Verifier {
     async fn member(self: Arc<Self>, member: Miss, inner: impl Inner<Miss, Fetched>) -> Result<Fetched, Failure> {
         let (call, route) = (&member.call, &member.call.route);
         let is_holder = |(source, entry): &(usize, &Arc<Entry>)| {
-            *source > 0 && entry.is_fresh_for(call) && entry.document.members.contains_key(&route.id)
+            *source != OWN && entry.is_fresh_for(call) && entry.document.members.contains_key(&route.id)
         };
         if let Some((source, holder)) = member.stored.latest().filter(is_holder).filter(|_| member.is_proven) {
             return self.answer_from(source, holder, &member, inner, Fetched::LookAgain).await;
@@ -76,33 +79,33 @@ impl Verifier {
         match &fetched {
             Fetched::Answer(FetchedAnswer { entry, outcome: Outcome::Listed, .. }) => {
                 let (list, sources) = (digest_of(entry), route.read().map_or(&[][..], |read| &read.sources));
-                let source = sources.iter().position(|source| Some(source.url) == list).unwrap_or(1);
+                let source = sources.iter().position(|source| Some(source.url) == list).unwrap_or(LIST);
                 return self.answer_from(source, &entry.clone(), &member, inner, fetched).await;
             }
-            single => own_entry(single).into_iter().for_each(|entry| self.proofs.note_single(route, entry)),
+            single => own_entry(single).into_iter().for_each(|entry| self.checks.note_single(route, entry)),
         }
         Ok(fetched)
     }
 
-    /// Gives `if_proven` once the holder's kind is proven, or else the member's own GET.
+    /// Gives `if_verified` once the holder's kind is verified, or else the member's own GET.
     async fn answer_from(
         self: Arc<Self>,
         source: usize,
         holder: &Arc<Entry>,
         member: &Miss,
         inner: impl Inner<Miss, Fetched>,
-        if_proven: Fetched,
+        if_verified: Fetched,
     ) -> Result<Fetched, Failure> {
         let (route, began) = (&member.call.route, Instant::now());
         let single = Miss { may_use_list: false, ..member.clone() };
-        while let Some(kind) = self.proofs.kind(route, source) {
-            if self.proofs.may_answer(route, source, Instant::now()) {
-                return Ok(if_proven);
-            } else if self.proofs.rules_out(route, source) {
+        while let Some(kind) = self.checks.kind(route, source) {
+            if self.checks.may_answer(route, source, Instant::now()) {
+                return Ok(if_verified);
+            } else if self.checks.rules_out(route, source) {
                 break;
             }
             let check = self.clone().check(kind, holder.clone(), single.clone(), inner.clone());
-            let (task, is_own) = self.checks.join_or_start(kind, check);
+            let (task, is_own) = self.comparisons.join_or_start(kind, check);
             if !is_own {
                 match timeout(LONGEST_WAIT.saturating_sub(began.elapsed()), task.result()).await {
                     Ok(_) => continue,
@@ -110,7 +113,7 @@ impl Verifier {
                 }
             }
             return match task.result().await.ok_or_else(|| Failure::Upstream("the fetch was aborted".into()))?? {
-                Fetched::LookAgain if self.proofs.may_answer(route, source, Instant::now()) => Ok(if_proven),
+                Fetched::LookAgain if self.checks.may_answer(route, source, Instant::now()) => Ok(if_verified),
                 fetched => Ok(fetched),
             };
         }
@@ -125,20 +128,20 @@ impl Verifier {
         member: Miss,
         inner: impl Inner<Miss, Fetched>,
     ) -> Result<Fetched, Failure> {
-        if let Some((id, own)) = self.proofs.single_in(kind, &holder)
+        if let Some((id, own)) = self.checks.single_in(kind, &holder)
             && compare(item(&holder, id), own.body.clone()).await == Comparison::Equal
         {
-            self.prove(kind, &member);
+            self.mark_verified(kind, &member);
             return Ok(Fetched::LookAgain);
         }
         let fetched = inner.clone().oneshot(member.clone()).await?;
         let Some(own) = own_entry(&fetched) else { return Ok(fetched) };
-        self.proofs.note_single(&member.call.route, own);
+        self.checks.note_single(&member.call.route, own);
         match compare(item(&holder, member.call.route.id), own.body.clone()).await {
-            Comparison::Equal => self.prove(kind, &member),
+            Comparison::Equal => self.mark_verified(kind, &member),
             Comparison::Inconclusive => self.count(&member, "inconclusive"),
             Comparison::Different(_) => {
-                self.proofs.doubt(kind);
+                self.checks.doubt(kind);
                 tokio::spawn(self.look_again(kind, holder, member, own.body.clone(), inner));
             }
         }
@@ -171,9 +174,9 @@ impl Verifier {
             Some(comparison)
         };
         match comparison.await {
-            Some(Comparison::Equal) => self.prove(kind, &member),
+            Some(Comparison::Equal) => self.mark_verified(kind, &member),
             Some(Comparison::Different(fields)) => {
-                self.proofs.turn_off(kind);
+                self.checks.turn_off(kind);
                 self.count(&member, "different");
                 let (list, member) = (&*holder.url, member.call.route.path.as_str());
                 tracing::warn!(
@@ -187,9 +190,9 @@ impl Verifier {
         }
     }
 
-    fn prove(&self, kind: Kind, member: &Miss) {
-        if self.proofs.standing(kind, Instant::now()) != Standing::Off {
-            self.proofs.prove(kind);
+    fn mark_verified(&self, kind: Kind, member: &Miss) {
+        if self.checks.standing(kind, Instant::now()) != Standing::Off {
+            self.checks.mark_verified(kind);
         }
         self.count(member, "equal");
     }
@@ -201,8 +204,8 @@ impl Verifier {
 
 /// ARM's 200 for the very URL that was asked for.
 fn own_entry(fetched: &Fetched) -> Option<&Arc<Entry>> {
-    let Fetched::Answer(FetchedAnswer { entry, is_understood, outcome, .. }) = fetched else { return None };
-    (*is_understood && *outcome != Outcome::Listed && entry.status == StatusCode::OK).then_some(entry)
+    let Fetched::Answer(FetchedAnswer { entry, is_complete, outcome, .. }) = fetched else { return None };
+    (*is_complete && *outcome != Outcome::Listed && entry.status == StatusCode::OK).then_some(entry)
 }
 
 /// Empty if the holder lacks it.

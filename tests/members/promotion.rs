@@ -38,7 +38,7 @@ async fn fourth_miss_fetches_a_list_of_unknown_size() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn known_list_takes_as_many_misses_as_it_had_pages_if_the_budget_has_them() {
+async fn known_list_takes_as_many_misses_as_it_had_pages_if_the_allowance_has_them() {
     for (page_size, misses) in [(100, Some(3)), (6, Some(4)), (2, None)] {
         let cluster = Cluster::new().await;
         cluster.arm.configure(|arm| arm.page_size = page_size);

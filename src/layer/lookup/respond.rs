@@ -55,7 +55,7 @@ pub(super) fn fetched(reader: Reader, answer: &FetchedAnswer) -> Reply {
             headers
         }
     };
-    whole(entry, headers, accepts_gzip, *outcome, answer.is_understood)
+    whole(entry, headers, accepts_gzip, *outcome, answer.is_complete)
 }
 
 /// Reuses the request's map, which spares a hit its largest allocation.
@@ -74,13 +74,7 @@ fn replayed_headers(Reader { call, directives, .. }: Reader, entry: &Entry) -> H
     headers
 }
 
-fn whole(
-    entry: &Arc<Entry>,
-    mut headers: HeaderMap,
-    accepts_gzip: bool,
-    outcome: Outcome,
-    is_understood: bool,
-) -> Reply {
+fn whole(entry: &Arc<Entry>, mut headers: HeaderMap, accepts_gzip: bool, outcome: Outcome, is_complete: bool) -> Reply {
     let mut bytes = &entry.body;
     if let Some(gzip) = &entry.gzip {
         headers.insert(header::VARY, const { HeaderValue::from_static("Accept-Encoding") });
@@ -92,5 +86,5 @@ fn whole(
     let mut response = Response::new(body::whole(bytes.clone()));
     *response.status_mut() = entry.status;
     *response.headers_mut() = headers;
-    Reply { served: is_understood.then(|| entry.clone()), ..Reply::new(response, outcome) }
+    Reply { served: is_complete.then(|| entry.clone()), ..Reply::new(response, outcome) }
 }

@@ -21,7 +21,7 @@ use crate::{
         prove::Prove,
         share::Share,
         trust::Trust,
-        verify::{Proofs, Verify},
+        verify::{ListChecks, Verify},
     },
     message::{Call, Outcome, Sequence},
     quota::Quota,
@@ -157,17 +157,17 @@ async fn prove_holds_a_burst_for_its_first_member_only_while_that_proves_the_tok
 async fn verify_lets_a_list_answer_only_if_its_item_equals_the_get() {
     let item = json!({"id": address("a"), "name": "a"});
     for own in [item.clone(), json!({"id": address("a"), "name": "a", "zones": ["1"]})] {
-        let (parts, proofs, is_equal) = (Parts::new().await, Arc::new(Proofs::default()), own == item);
+        let (parts, checks, is_equal) = (Parts::new().await, Arc::new(ListChecks::default()), own == item);
         let list = json!({"value": [item]});
         let fill =
             parts.filling(fake(move |call: &Call, _| Ok(reply(200, if call.route.is_list { &list } else { &own }))).0);
-        let verify = Verify::layer(proofs.clone(), &parts.metrics).layer(fill);
+        let verify = Verify::layer(checks.clone(), &parts.metrics).layer(fill);
         send(&verify, parts.miss(get(ADDRESSES)).await).await;
         let member = get(&address("a"));
         assert_eq!(outcome(&send(&verify, parts.miss(member.clone()).await).await), Some(Outcome::Miss));
         sleep(Duration::from_mins(2)).await;
-        assert_eq!(proofs.may_answer(&member.route, 1, Instant::now()), is_equal);
-        assert_eq!(proofs.rules_out(&member.route, 1), !is_equal);
+        assert_eq!(checks.may_answer(&member.route, 1, Instant::now()), is_equal);
+        assert_eq!(checks.rules_out(&member.route, 1), !is_equal);
     }
 }
 

@@ -11,12 +11,12 @@ use tokio::{sync::futures::OwnedNotified, time::Instant};
 
 use super::{
     LONGEST_WAIT,
-    account::{Account, Flight, MEMORY},
-    budget::Headcount,
+    allowance::Headcount,
+    history::{ListHistory, MEMORY, Running},
     ledger::{Ledger, Order, Verdict},
 };
 use crate::{
-    arm::{digest::Digest, page::Page},
+    arm::{digest::Digest, page::Page, route::OWN},
     layer::miss::{Fetched, Miss},
     message::{Entry, Failure, Fetch, Outcome, Version},
     metrics::Metrics,
@@ -27,13 +27,13 @@ use crate::{
 const PAUSE: Duration = Duration::from_secs(60);
 /// Roles change slowly.
 const PAUSE_IF_FORBIDDEN: Duration = Duration::from_secs(600);
-/// So many waiters see a list out, whatever the budget: singly, they would drain ARM's bucket for seconds.
+/// So many waiters see a list out, whatever the allowance: singly, they would drain ARM's bucket for seconds.
 const CROWD: usize = 64;
 /// No further member waits for a list whose page has taken so long.
 const STALL: Duration = Duration::from_secs(1);
 const MAX_BYTES: u64 = 4 << 20;
 
-pub(super) struct Accounts {
+pub(super) struct Planner {
     /// For each principal and subscription.
     ledgers: Mutex<Cache<Key, Ledger, LedgerWeight, RandomState>>,
     weight: usize,
@@ -55,9 +55,9 @@ pub(super) struct Candidate {
 pub(super) enum Step {
     /// Its own GET.
     Alone,
-    /// Its list has landed since it looked.
+    /// Its list has arrived since it looked.
     LookAgain,
-    /// Wait for a prefetch to land, and ask again.
+    /// Wait for a prefetch to end, and ask again.
     Hold(Wait),
     /// Share a fetch that some reader may have begun.
     Share {
@@ -81,7 +81,7 @@ pub(super) enum Step {
 pub(super) struct Wait {
     pub(super) until: Instant,
     /// Ends when the principal's next prefetch does.
-    pub(super) landing: OwnedNotified,
+    pub(super) ended: OwnedNotified,
     pub(super) waiter: Waiter,
 }
 
@@ -98,14 +98,14 @@ struct LedgerWeight;
 
 impl Weighter<Key, Ledger> for LedgerWeight {
     fn weight(&self, _: &Key, ledger: &Ledger) -> u64 {
-        (512 + ledger.lists.values().map(Account::weight).sum::<usize>()) as u64
+        (512 + ledger.lists.values().map(ListHistory::weight).sum::<usize>()) as u64
     }
 }
 
-impl Accounts {
+impl Planner {
     pub(super) fn new(replicas: u32, metrics: &Metrics) -> Self {
         let pauses = "Times that a list was of no use to members, which are then fetched singly for a while.";
-        let declined = "Misses that went singly, since their list lacked the budget or the quota.";
+        let declined = "Misses that went singly, since their list lacked the allowance or the quota.";
         Self {
             ledgers: Mutex::new(Cache::with(MAX_BYTES, LedgerWeight, RandomState::new(), Default::default())),
             // A caller may stay with one replica, so the weight is kept low.
@@ -135,18 +135,18 @@ impl Accounts {
         let holder = candidates.last().map(|narrowest| narrowest.list.key().1).unwrap_or_default();
         self.update(member, |ledger| {
             let now = ledger.now;
-            ledger.budget.note_reads(self.weight);
+            ledger.allowance.note_reads(self.weight);
             for Candidate { list, .. } in candidates {
-                let account = ledger.account(list);
-                if account.has_just_landed(list) {
+                let history = ledger.history(list);
+                if history.has_just_arrived(list) {
                     continue;
-                } else if account.has_lost(self.weight) {
-                    self.pause(account, "unprofitable", PAUSE);
-                } else if !account.is_paused(now) {
-                    account.note_miss(id, holder, now + life, undecided);
+                } else if history.has_lost(self.weight) {
+                    self.pause(history, "unprofitable", PAUSE);
+                } else if !history.is_paused(now) {
+                    history.note_miss(id, holder, now + life, undecided);
                 }
             }
-            ledger.budget.readers.clone()
+            ledger.allowance.readers.clone()
         })
     }
 
@@ -154,30 +154,30 @@ impl Accounts {
     pub(super) fn next_step(&self, member: &Miss, candidates: &[Candidate]) -> Step {
         self.update(member, |ledger| {
             let (now, latest) = (ledger.now, member.call.arrived + member.call.max_age.min(LONGEST_WAIT));
-            if candidates.iter().any(|Candidate { list, .. }| ledger.account(list).has_just_landed(list)) {
+            if candidates.iter().any(|Candidate { list, .. }| ledger.history(list).has_just_arrived(list)) {
                 return Step::LookAgain;
             }
             let wait = |ledger: &Ledger, is_patient: bool| Wait {
                 until: if is_patient { latest } else { latest.min(now + ledger.patience()) },
-                landing: ledger.landings.clone().notified_owned(),
-                waiter: Waiter(ledger.budget.waiters.clone()),
+                ended: ledger.ends.clone().notified_owned(),
+                waiter: Waiter(ledger.allowance.waiters.clone()),
             };
             let open: Vec<(usize, Digest, &Candidate)> = (candidates.iter().enumerate())
-                .filter(|(_, candidate)| !ledger.account(&candidate.list).is_paused(now))
+                .filter(|(_, candidate)| !ledger.history(&candidate.list).is_paused(now))
                 .map(|(position, candidate)| (position, candidate.list.key().1, candidate))
                 .collect();
             if now >= latest {
                 return Step::Alone;
             }
             for &(position, url, candidate) in &open {
-                let Some(flight) = &ledger.account(&candidate.list).flight else { continue };
+                let Some(running) = &ledger.history(&candidate.list).running else { continue };
                 let is_useless = |(fetch, version): &(Arc<Fetch>, Version)| {
-                    *version != candidate.list.stored.sources[0].version || fetch.silence() >= STALL
+                    *version != candidate.list.stored.sources[OWN].version || fetch.silence() >= STALL
                 };
-                if !flight.is_awaited || flight.fetch.as_ref().is_some_and(is_useless) {
+                if !running.is_awaited || running.fetch.as_ref().is_some_and(is_useless) {
                     return Step::Alone;
                 }
-                let is_patient = flight.patience_ends.is_some_and(|ends| ends <= member.call.arrived);
+                let is_patient = running.patience_ends.is_some_and(|ends| ends <= member.call.arrived);
                 let pages = ledger.extend(url, candidate.is_wide);
                 return Step::Join { position, pages, wait: wait(ledger, is_patient) };
             }
@@ -185,11 +185,11 @@ impl Accounts {
             for &(position, url, candidate) in &open {
                 match ledger.weigh(url, candidate.is_wide, candidate.has_room) {
                     Verdict::Fetch(own, others) => {
-                        let flight = ledger.account(&candidate.list).flight.as_ref();
-                        let wait = flight.is_some_and(|flight| flight.is_awaited).then(|| wait(ledger, false));
+                        let running = ledger.history(&candidate.list).running.as_ref();
+                        let wait = running.is_some_and(|running| running.is_awaited).then(|| wait(ledger, false));
                         return Step::Start { position, own, others, wait };
                     }
-                    Verdict::Unfunded => (may_hold, lacks) = (true, Some("budget")),
+                    Verdict::Unfunded => (may_hold, lacks) = (true, Some("allowance")),
                     Verdict::NoRoom => lacks = Some("quota"),
                     Verdict::Undecided => may_hold = true,
                     Verdict::NotWorthIt => {}
@@ -205,7 +205,7 @@ impl Accounts {
 
     /// The prefetches that a member may be waiting for.
     pub(super) fn awaited_fetches(&self, member: &Miss) -> Vec<Arc<Fetch>> {
-        self.update(member, |ledger| awaited(ledger).filter_map(|flight| Some(flight.fetch.clone()?.0)).collect())
+        self.update(member, |ledger| awaited(ledger).filter_map(|running| Some(running.fetch.clone()?.0)).collect())
     }
 
     /// Charges the time that a member has waited.
@@ -215,7 +215,7 @@ impl Accounts {
 
     /// A member has been fetched singly.
     pub(super) fn note_latency(&self, member: &Miss, took: Duration) {
-        self.update(member, |ledger| ledger.budget.note_latency(took));
+        self.update(member, |ledger| ledger.allowance.note_latency(took));
     }
 
     /// The lists to fetch beside one that a reader asks for.
@@ -230,13 +230,13 @@ impl Accounts {
 
     /// An order is being carried out.
     pub(super) fn note_start(&self, list: &Miss) {
-        let fetch = list.call.fetch.clone().map(|fetch| (fetch, list.stored.sources[0].version));
-        self.update(list, |ledger| ledger.account(list).flight.as_mut().map(|flight| flight.fetch = fetch));
+        let fetch = list.call.fetch.clone().map(|fetch| (fetch, list.stored.sources[OWN].version));
+        self.update(list, |ledger| ledger.history(list).running.as_mut().map(|running| running.fetch = fetch));
     }
 
     /// Settles an order that was not carried out. `reader` is any read of its principal and subscription.
     pub(super) fn cancel(&self, reader: &Miss, order: &Order) {
-        self.update(reader, |ledger| land(ledger, order.url, 0));
+        self.update(reader, |ledger| settle(ledger, order.url, 0));
     }
 
     /// Settles an order.
@@ -249,8 +249,8 @@ impl Accounts {
                 Err(Failure::Timeout) => allowed,
                 Ok(Fetched::Stream(_)) | Err(_) => 1,
             };
-            self.pages.inc_by(land(ledger, list.key().1, spent) as u64);
-            let (now, own) = (ledger.now, ledger.account(list));
+            self.pages.inc_by(settle(ledger, list.key().1, spent) as u64);
+            let (now, own) = (ledger.now, ledger.history(list));
             let answer = match fetched {
                 Ok(Fetched::Answer(answer)) => answer,
                 Ok(Fetched::LookAgain) => return,
@@ -263,9 +263,7 @@ impl Accounts {
                 StatusCode::UNAUTHORIZED => {}
                 StatusCode::FORBIDDEN => self.pause(own, "forbidden", PAUSE_IF_FORBIDDEN),
                 _ if entry.age(now) >= entry.life => self.pause(own, "slow", PAUSE),
-                StatusCode::OK
-                    if !answer.is_understood && spent >= allowed.max(1) && Page::may_continue(&entry.body) =>
-                {
+                StatusCode::OK if !answer.is_complete && spent >= allowed.max(1) && Page::may_continue(&entry.body) => {
                     own.cut_at = Some(spent)
                 }
                 _ if entry.document.members.is_empty() => self.pause(own, "failed", PAUSE),
@@ -274,22 +272,22 @@ impl Accounts {
         });
     }
 
-    fn pause(&self, list: &mut Account, reason: &str, least: Duration) {
+    fn pause(&self, list: &mut ListHistory, reason: &str, least: Duration) {
         list.pause(least, Instant::now());
         self.pauses.with_label_values(&[reason]).inc();
     }
 }
 
-/// The flights that are worth waiting for.
-fn awaited(ledger: &Ledger) -> impl Iterator<Item = &Flight> {
-    let flights = ledger.lists.values().filter_map(|list| list.flight.as_ref());
-    flights.filter(|flight| flight.is_awaited && flight.fetch.as_ref().is_none_or(|(fetch, _)| fetch.silence() < STALL))
+/// The prefetches that are worth waiting for.
+fn awaited(ledger: &Ledger) -> impl Iterator<Item = &Running> {
+    let all = ledger.lists.values().filter_map(|list| list.running.as_ref());
+    all.filter(|running| running.is_awaited && running.fetch.as_ref().is_none_or(|(fetch, _)| fetch.silence() < STALL))
 }
 
-/// Ends a list's flight, and gives the pages that the budget bears. Any more were for a reader of the list.
-fn land(ledger: &mut Ledger, url: Digest, spent: usize) -> usize {
-    let paid = ledger.lists.get_mut(&url).and_then(|list| list.flight.take()).map_or(0, |flight| flight.pages);
-    ledger.budget.refund(paid.saturating_sub(spent));
-    ledger.landings.notify_waiters();
+/// Ends a list's prefetch, and gives the pages that the allowance bears. Any more were for a reader of the list.
+fn settle(ledger: &mut Ledger, url: Digest, spent: usize) -> usize {
+    let paid = ledger.lists.get_mut(&url).and_then(|list| list.running.take()).map_or(0, |running| running.pages);
+    ledger.allowance.refund(paid.saturating_sub(spent));
+    ledger.ends.notify_waiters();
     paid.min(spent)
 }

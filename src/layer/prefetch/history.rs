@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use crate::{
     arm::{
         digest::Digest,
+        route::OWN,
         types::{DISK, SCALE_SET_NICS, SCALE_SET_VM},
     },
     layer::miss::Miss,
@@ -31,13 +32,15 @@ pub(super) const MEMORY: Duration = Duration::from_secs(120);
 pub(super) const MOST_MISSES: usize = 256;
 const LONGEST_PAUSE: Duration = Duration::from_mins(16);
 
-pub(super) struct Account {
+pub(super) struct ListHistory {
     /// The path and query.
     pub(super) target: String,
     /// The same for siblings: lists of one type, scope and api-version.
-    pub(super) family: Digest,
+    pub(super) sibling_key: Digest,
+    /// Whether it draws on a much smaller bucket than its members do.
     pub(super) is_scarce: bool,
-    /// Only a scale set's NICs may. They are read by the thousand, and within the budget 1,000 cost some 200 calls.
+    /// Whether it may exceed the allowance. Only a scale set's NIC list may: its members are read by the thousand,
+    /// and the allowance would pay for 20 pages only after 150 single reads.
     pub(super) may_overdraw: bool,
     pub(super) used: Instant,
     /// The distinct members that missed within one TTL, oldest first.
@@ -47,7 +50,7 @@ pub(super) struct Account {
     /// The pages after which its last fetch was given up, if it had more.
     pub(super) cut_at: Option<usize>,
     pub(super) last: Option<LastAnswer>,
-    pub(super) flight: Option<Flight>,
+    pub(super) running: Option<Running>,
     /// When the last pause began, and its length.
     pause: Option<(Instant, Duration)>,
 }
@@ -81,10 +84,10 @@ pub(super) struct LastAnswer {
 }
 
 /// A prefetch under way.
-pub(super) struct Flight {
-    /// What the budget has paid for it.
+pub(super) struct Running {
+    /// What the allowance has paid for it.
     pub(super) pages: usize,
-    /// Whether members wait for it. If not, they are fetched singly until it has landed.
+    /// Whether members wait for it. If not, they are fetched singly until it has arrived.
     pub(super) is_awaited: bool,
     /// For an overdraft, when its first readers give up. Those who come later show that the job goes on.
     pub(super) patience_ends: Option<Instant>,
@@ -96,13 +99,17 @@ impl Size {
     pub(super) const ONE_PAGE: Self = Self { pages: 1, views: 0, took: Duration::ZERO };
 }
 
-impl Account {
+impl ListHistory {
     pub(super) fn new(list: &Miss, now: Instant) -> Self {
         let (target, route) = (&list.call.target, &list.call.route);
         let scope = if route.path.group().is_some() { "group" } else { "subscription" };
         Self {
             target: target.to_string(),
-            family: Digest::of(&[route.kind.map_or("", |kind| kind.name), scope, target.query().unwrap_or_default()]),
+            sibling_key: Digest::of(&[
+                route.kind.map_or("", |kind| kind.name),
+                scope,
+                target.query().unwrap_or_default(),
+            ]),
             is_scarce: route.is(DISK) || route.kind.is_some_and(|kind| kind.policy(true) != kind.policy(false)),
             may_overdraw: route.is(SCALE_SET_NICS),
             used: now,
@@ -110,7 +117,7 @@ impl Account {
             size: None,
             cut_at: None,
             last: None,
-            flight: None,
+            running: None,
             pause: None,
         }
     }
@@ -164,10 +171,10 @@ impl Account {
         earned.is_some_and(|((hits, _), size)| size.pages > 1 && hits * weight >= PAYBACK * size.pages)
     }
 
-    /// Whether an answer has landed that `list` could use, and did not see.
-    pub(super) fn has_just_landed(&self, list: &Miss) -> bool {
+    /// Whether an answer has arrived that `list` could use, and did not see.
+    pub(super) fn has_just_arrived(&self, list: &Miss) -> bool {
         self.last.as_ref().is_some_and(|last| {
-            last.version == list.stored.sources[0].version
+            last.version == list.stored.sources[OWN].version
                 && list.call.arrived < last.expires.min(last.sent + list.call.max_age.min(MEMORY))
         })
     }

@@ -11,7 +11,11 @@ use quick_cache::sync::Cache;
 use tokio::time::Instant;
 
 use crate::{
-    arm::{digest::Digest, route::Route, types::TypeId},
+    arm::{
+        digest::Digest,
+        route::{OWN, Route},
+        types::TypeId,
+    },
     message::Entry,
 };
 
@@ -32,8 +36,8 @@ pub(super) struct Kind {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Standing {
-    Unproven,
-    Proven { sample_at: Instant },
+    Unverified,
+    Verified { sample_at: Instant },
     Doubted { until: Instant },
     Off,
 }
@@ -41,24 +45,24 @@ pub(super) enum Standing {
 /// Members that were lately fetched singly, by id. The store's own bound decides how long they live.
 type Singles = VecDeque<(Digest, Weak<Entry>)>;
 
-pub(crate) struct Proofs {
+pub(crate) struct ListChecks {
     kinds: Cache<Kind, Standing>,
     /// By the kind of the member's own source.
     singles: Cache<Kind, Singles>,
     hasher: RandomState,
 }
 
-impl Default for Proofs {
+impl Default for ListChecks {
     fn default() -> Self {
         Self { kinds: Cache::new(MAX_KINDS), singles: Cache::new(MAX_KINDS), hasher: RandomState::new() }
     }
 }
 
-impl Proofs {
+impl ListChecks {
     /// Whether this source of a member may answer it, with no comparison first.
     pub(crate) fn may_answer(&self, member: &Route, source: usize, now: Instant) -> bool {
         let standing = self.kind(member, source).map(|kind| self.standing(kind, now));
-        matches!(standing, Some(Standing::Proven { sample_at }) if now < sample_at)
+        matches!(standing, Some(Standing::Verified { sample_at }) if now < sample_at)
     }
 
     /// Whether this source is of no use to a member, so that it is not worth fetching.
@@ -75,13 +79,13 @@ impl Proofs {
 
     pub(super) fn standing(&self, kind: Kind, now: Instant) -> Standing {
         match self.kinds.get(&kind) {
-            Some(Standing::Doubted { until }) if until <= now => Standing::Unproven,
-            standing => standing.unwrap_or(Standing::Unproven),
+            Some(Standing::Doubted { until }) if until <= now => Standing::Unverified,
+            standing => standing.unwrap_or(Standing::Unverified),
         }
     }
 
-    pub(super) fn prove(&self, kind: Kind) {
-        self.kinds.insert(kind, Standing::Proven { sample_at: Instant::now() + SAMPLE_INTERVAL });
+    pub(super) fn mark_verified(&self, kind: Kind) {
+        self.kinds.insert(kind, Standing::Verified { sample_at: Instant::now() + SAMPLE_INTERVAL });
     }
 
     pub(super) fn doubt(&self, kind: Kind) {
@@ -93,7 +97,7 @@ impl Proofs {
     }
 
     pub(super) fn note_single(&self, member: &Route, entry: &Arc<Entry>) {
-        let Some(kind) = self.kind(member, 0) else { return };
+        let Some(kind) = self.kind(member, OWN) else { return };
         let mut singles = self.singles.get(&kind).unwrap_or_default();
         singles.truncate(SINGLES_PER_TYPE - 1);
         singles.push_front((member.id, Arc::downgrade(entry)));
@@ -102,7 +106,7 @@ impl Proofs {
 
     /// The latest member of this kind that was fetched singly, and that `holder` has too.
     pub(super) fn single_in(&self, kind: Kind, holder: &Entry) -> Option<(Digest, Arc<Entry>)> {
-        let singles = self.singles.get(&Kind { source: 0, ..kind })?;
+        let singles = self.singles.get(&Kind { source: OWN, ..kind })?;
         let mut held = singles.into_iter().filter(|(id, _)| holder.document.members.contains_key(id));
         held.find_map(|(id, entry)| Some((id, entry.upgrade()?)))
     }

@@ -13,7 +13,7 @@ const SECONDS: f64 = 1.8;
 /// Savings fade, so that one job's do not pay for the losses of a much later one. Debts stay.
 const HALF_LIFE: Duration = Duration::from_secs(60);
 
-pub(super) struct Budget {
+pub(super) struct Allowance {
     calls: f64,
     seconds: f64,
     updated: Instant,
@@ -36,7 +36,7 @@ impl Headcount {
     }
 }
 
-impl Budget {
+impl Allowance {
     pub(super) fn new(now: Instant) -> Self {
         let (readers, waiters) = Default::default();
         Self { calls: CALLS, seconds: SECONDS, updated: now, latency: 0.0, parallelism: 1.0, readers, waiters }
