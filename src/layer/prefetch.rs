@@ -24,7 +24,7 @@ use super::{
 use crate::{
     Config,
     arm::route::{LIST, OWN},
-    message::{Answer, Failure, Fetch, Inner, Outcome, forward_to_inner},
+    message::{Answer, Call, Failure, Fetch, Inner, Outcome, forward_to_inner},
     metrics::Metrics,
     quota::Quota,
     store::{Entries, SourceState, Stored},
@@ -265,7 +265,9 @@ impl Prefetcher {
     fn start(self: Arc<Self>, list: Miss, order: &Order, ready: &mut impl Inner<Miss, Fetched>) -> Answer<Fetched> {
         self.started.with_label_values(&[<&str>::from(order.reason)]).inc();
         self.planner.note_start(&list);
-        let answer = ready.call(Miss { demand: Demand::Pages(order.pages), ..list.clone() });
+        // Behind members that queue for quota, it would come too late for all others.
+        let call = Call { is_urgent: true, ..list.call.clone() };
+        let answer = ready.call(Miss { call, demand: Demand::Pages(order.pages), ..list.clone() });
         let task = tokio::spawn(async move {
             let fetched = timeout(list.ttl, answer).await.unwrap_or(Err(Failure::Timeout));
             if let Ok(Fetched::LookAgain) = fetched {

@@ -134,7 +134,9 @@ impl Verifier {
             self.mark_verified(kind, &member);
             return Ok(Fetched::LookAgain);
         }
-        let fetched = inner.clone().oneshot(member.clone()).await?;
+        // Others wait for it, and would soon queue for quota themselves.
+        let call = Call { is_urgent: true, ..member.call.clone() };
+        let fetched = inner.clone().oneshot(Miss { call, ..member.clone() }).await?;
         let Some(own) = own_entry(&fetched) else { return Ok(fetched) };
         self.checks.note_single(&member.call.route, own);
         match compare(item(&holder, member.call.route.id), own.body.clone()).await {

@@ -35,7 +35,7 @@ pub(crate) struct Call {
     pub(crate) max_age: Duration,
     /// Set by `lookup` when the answer is for the cache.
     pub(crate) fetch: Option<Arc<Fetch>>,
-    /// Lets a read use the quota reserve: it follows a write, or continues a list.
+    /// Lets a read use the quota reserve: it follows a write, continues a list, or stands for many members.
     pub(crate) is_urgent: bool,
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use arm_simulator::SUBSCRIPTION;
+use arm_simulator::{Latency, SUBSCRIPTION};
 use futures_util::future::join_all;
 use serde_json::json;
 use tokio::time::sleep;
@@ -100,4 +100,24 @@ async fn nics_in_fifty_groups_cost_at_most_forty_calls() {
         let nics = if is_shuffled { shuffled(nics) } else { nics };
         assert_at_most(&format!("{workers} workers"), job.cost_of(job.sweep(&nics, workers, 0)).await, 40);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn lists_pass_a_queue_for_quota_and_are_waited_for_by_every_crowd() {
+    let job = Job::new(true, 100).await;
+    let nics = shuffled(job.add_nics(10, 60));
+    let groups: Vec<_> =
+        (0..600).map(|group| job.arm.add_group(SUBSCRIPTION, &format!("g{group}")).id().into()).collect();
+    // Each list takes most of the allowance of time.
+    job.arm.configure(|arm| arm.page_latency = Latency::millis(900, 0));
+    let bursts = async {
+        sleep(Duration::from_secs(1)).await;
+        for burst in nics.chunks(200) {
+            job.sweep(burst, 200, 0).await;
+            sleep(Duration::from_secs(6)).await;
+        }
+    };
+    let cost = job.cost_of(async { tokio::join!(job.sweep(&groups, 600, 0), bursts).0 }).await;
+    // Once the time is spent, the first 63 of a burst are not yet a crowd.
+    assert!(cost.calls <= 600 + 3 * 10 + 10 + 2 * 63, "{cost:?}");
 }

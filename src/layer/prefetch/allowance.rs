@@ -12,6 +12,8 @@ const CALLS: f64 = 5.0;
 const SECONDS: f64 = 1.8;
 /// Savings fade, so that one job's do not pay for the losses of a much later one. Debts stay.
 const HALF_LIFE: Duration = Duration::from_secs(60);
+/// So many readers wait for a list, whatever time is left: singly, they would drain ARM's bucket for seconds.
+const CROWD: usize = 64;
 
 pub(super) struct Allowance {
     calls: f64,
@@ -33,6 +35,10 @@ pub(super) struct Headcount(Arc<()>);
 impl Headcount {
     pub(super) fn count(&self) -> usize {
         Arc::strong_count(&self.0) - 1
+    }
+
+    pub(super) fn is_crowd(&self) -> bool {
+        self.count() >= CROWD
     }
 }
 
@@ -106,6 +112,6 @@ impl Allowance {
 
     /// Whether to wait for a list that took so long before. If no time has been lost, it is worth a try.
     pub(super) fn may_wait_for(&self, took: Duration) -> bool {
-        took < self.patience() || self.seconds >= SECONDS
+        took < self.patience() || self.seconds >= SECONDS || self.readers.is_crowd()
     }
 }

@@ -105,6 +105,9 @@ impl Ledger {
         self.allowance.note_hits(self.lists.values_mut().map(|list| list.advance(now)).sum());
         self.allowance.advance(now);
         self.now = now;
+        if self.allowance.readers.is_crowd() {
+            self.lists.values_mut().filter_map(|list| list.running.as_mut()).for_each(|list| list.is_awaited = true);
+        }
     }
 
     pub(super) fn history(&mut self, list: &Miss) -> &mut ListHistory {

@@ -27,8 +27,6 @@ use crate::{
 const PAUSE: Duration = Duration::from_secs(60);
 /// Roles change slowly.
 const PAUSE_IF_FORBIDDEN: Duration = Duration::from_secs(600);
-/// So many waiters see a list out, whatever the allowance: singly, they would drain ARM's bucket for seconds.
-const CROWD: usize = 64;
 /// No further member waits for a list whose page has taken so long.
 const STALL: Duration = Duration::from_secs(1);
 const MAX_BYTES: u64 = 4 << 20;
@@ -90,7 +88,7 @@ pub(super) struct Waiter(Headcount);
 
 impl Waiter {
     pub(super) fn is_in_crowd(&self) -> bool {
-        self.0.count() >= CROWD
+        self.0.is_crowd()
     }
 }
 
@@ -158,7 +156,11 @@ impl Planner {
                 return Step::LookAgain;
             }
             let wait = |ledger: &Ledger, is_patient: bool| Wait {
-                until: if is_patient { latest } else { latest.min(now + ledger.patience()) },
+                until: if is_patient || ledger.allowance.readers.is_crowd() {
+                    latest
+                } else {
+                    latest.min(now + ledger.patience())
+                },
                 ended: ledger.ends.clone().notified_owned(),
                 waiter: Waiter(ledger.allowance.waiters.clone()),
             };
