@@ -83,8 +83,11 @@ async fn cluster(binary: &str) {
         }
     }
     assert_eq!(members.len() as u64, 2 * 5 * POOL_SIZE);
-    let read = async |url: &String| assert!(rig.read(url, &token).await.is_hit(), "{url} is not cached");
-    stream::iter(&members).for_each_concurrent(CALLERS, read).await;
+    let is_hit = async |url: &String| rig.read(url, &token).await.is_hit();
+    let hits: Vec<_> = stream::iter(&members).map(is_hit).buffer_unordered(CALLERS).collect().await;
+    // A few go to ARM, to check the lists against them.
+    let misses = hits.iter().filter(|hit| !**hit).count();
+    assert!(misses < members.len() / 100, "{misses} members are not cached");
     let detail = format!("peak {:.1} MB, {:.1} MB cached", megabytes(rig.peak()), megabytes(rig.cached().await));
     report("5,000 nodes cached", rig.resident(), CLUSTER_GOAL, &detail);
 }
