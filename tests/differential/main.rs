@@ -10,7 +10,7 @@ mod sdk;
 
 use std::{fmt::Write, time::Duration};
 
-use arm_simulator::SUBSCRIPTION;
+use arm_simulator::{SUBSCRIPTION, ScaleSet};
 use harness::{allowed_calls, allowed_time, on_paused_time, seeds};
 
 use crate::{
@@ -147,4 +147,28 @@ fn autoscaler_that_starts_on_an_empty_list_bucket_fares_as_it_does_direct() {
         });
         assert!(report.is_empty() && proxied.throttled == 1 && proxied.times[0].is_ok(), "lump at {lump} s:\n{report}");
     }
+}
+
+#[test]
+fn storm_on_a_large_scale_set_leaves_its_list_to_a_restart_and_a_scale_up() {
+    let Comparison { proxied, report, .. } = compare(|luck| {
+        let mut scenario = Scenario::estate(&mut fastrand::Rng::with_seed(0), luck);
+        scenario.arm.configure(|arm| {
+            (arm.page_size, arm.charge_later_pages, arm.lump_phase) = (100, true, Some(Duration::from_secs(60)));
+            (arm.operation_duration, arm.poll_retry_after) = (Duration::from_secs(4), 5);
+        });
+        let list = scenario.arm.group().add_scale_set(ScaleSet::uniform("large", 1000)) + "/virtualMachines";
+        let job = |principal, program, start, step, ids: &[String]| {
+            let (start, pause) = (Duration::from_secs(start), Duration::ZERO);
+            Job { principal, program, start, step, ids: ids.to_vec(), workers: ids.len(), pause }
+        };
+        let (vms, list) = (scenario.arm.members(&list), [list]);
+        scenario.jobs = vec![
+            job("first", Program::DiskDriver, 0, Step::Update, &vms[..200]),
+            job("first", Program::DiskDriver, 40, Step::List(1000), &list),
+            job("second", Program::Autoscaler, 45, Step::List(1000), &list),
+        ];
+        scenario
+    });
+    assert!(report.is_empty() && proxied.times.iter().all(Result::is_ok), "{:?}\n{report}", proxied.times);
 }
