@@ -42,6 +42,7 @@ impl Cluster {
     }
 
     pub(crate) async fn with(config: Config) -> Self {
+        fastrand::seed(1);
         let arm = Simulator::new(arm_simulator::Config {
             member_latency: Latency::millis(10, 0),
             page_latency: Latency::millis(20, 0),

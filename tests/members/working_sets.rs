@@ -116,5 +116,7 @@ async fn sweep_of_lists_and_nics_ends_before_the_list_quota_does() {
     };
     stream::iter(0..1000).for_each_concurrent(8, visit).await;
     let calls = cluster.arm.counters();
-    assert_eq!((calls.lists, calls.members, calls.throttled), (5 * PAGES + 3, 23, 0), "after {:?}", began.elapsed());
+    // The TTLs' jitter decides whether the last round is needed.
+    assert!(calls.lists <= 5 * PAGES + 3 && calls.members <= 23, "{calls:?} after {:?}", began.elapsed());
+    assert_eq!(calls.throttled, 0);
 }

@@ -52,16 +52,17 @@ async fn damaged_value_is_a_miss() {
         [|value| value[0] += 1, |value| *value.last_mut().unwrap() ^= 1, |value| value.truncate(20), Vec::clear];
     with_healthy_fleet(async |fleet| {
         for (number, damage) in damages.iter().enumerate() {
-            let disk = url(&fleet.arm.group().add_disk(&format!("data-{number}")));
+            // No list answers a plain VM.
+            let vm = url(&fleet.arm.group().add_vm(&format!("vm-{number}"), None));
             let before = fleet.store.keys("entry");
-            let fetched = fleet.callers[0].get(&disk).await;
+            let fetched = fleet.callers[0].get(&vm).await;
             let key = fleet.store.keys("entry").into_iter().find(|key| !before.contains(key)).unwrap();
             let mut value: Vec<u8> = fleet.store.query(cmd("HGET").arg(&key).arg("value"));
             damage(&mut value);
             fleet.store.query::<()>(cmd("HSET").arg(&key).arg("value").arg(value));
-            let reply = fleet.callers[1].get(&disk).await;
+            let reply = fleet.callers[1].get(&vm).await;
             assert!(!reply.is_hit() && reply.body == fetched.body, "{reply:?}");
-            assert!(fleet.callers[2].get(&disk).await.is_hit());
+            assert!(fleet.callers[2].get(&vm).await.is_hit());
         }
     })
     .await;
@@ -109,7 +110,11 @@ async fn older_list_never_answers_after_a_newer_member_whatever_is_evicted() {
         for loses_answers in [false, true] {
             let id = fleet.arm.group().add_public_ip(&format!("ip-{loses_answers}"));
             let list = url(&fleet.arm.group().network("publicIPAddresses"));
-            fleet.callers[0].with("cache-control", "no-cache").get(&list).await;
+            let relist = async || fleet.callers[0].with("cache-control", "no-cache").get(&list).await;
+            // The first member is compared with its own GET.
+            relist().await;
+            fleet.callers[2].get(&url(&id)).await;
+            relist().await;
             assert!(fleet.callers[2].get(&url(&id)).await.is_hit());
             let mut evicted = fleet.store.keys("entry");
             fleet.arm.touch(&id);

@@ -64,7 +64,6 @@ pub(super) fn prometheus(sheet: &mut Sheet, way: &WayIn) {
 }
 
 pub(super) fn ansible(sheet: &mut Sheet, way: &WayIn) {
-    sheet.note("Batches are not cached. Set batch_fetch: false in an azure_rm inventory that has no scale sets.");
     sheet.note("Add to NO_PROXY any other host that your playbooks call over HTTPS from this machine.");
     sheet.block("sh", "run in the shell that will run Ansible");
     trust(sheet, way, "REQUESTS_CA_BUNDLE", "ansible");
