@@ -40,7 +40,7 @@ impl Job {
     pub(crate) async fn send(&self, method: Method, path: &str, body: &'static str) {
         loop {
             let reply = self.caller.send(method.clone(), &url(path), body).await;
-            let is_member = method == Method::GET && reply.status == 200 && path.matches('/').count() % 2 == 0;
+            let is_member = method == Method::GET && reply.status == 200 && path.matches('/').count().is_multiple_of(2);
             let is_right = || reply.json()["id"].as_str().is_some_and(|id| id.eq_ignore_ascii_case(path));
             assert!(!is_member || is_right(), "{path}: {reply:?}");
             let (status, headers) = (reply.status, reply.headers);

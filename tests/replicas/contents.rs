@@ -110,11 +110,10 @@ async fn older_list_never_answers_after_a_newer_member_whatever_is_evicted() {
         for loses_answers in [false, true] {
             let id = fleet.arm.group().add_public_ip(&format!("ip-{loses_answers}"));
             let list = url(&fleet.arm.group().network("publicIPAddresses"));
-            let relist = async || fleet.callers[0].with("cache-control", "no-cache").get(&list).await;
+            let other = fleet.arm.group().add_public_ip(&format!("other-{loses_answers}"));
+            fleet.callers[0].with("cache-control", "no-cache").get(&list).await;
             // The first member is compared with its own GET.
-            relist().await;
-            fleet.callers[2].get(&url(&id)).await;
-            relist().await;
+            fleet.callers[2].get(&url(&other)).await;
             assert!(fleet.callers[2].get(&url(&id)).await.is_hit());
             let mut evicted = fleet.store.keys("entry");
             fleet.arm.touch(&id);

@@ -23,9 +23,11 @@ async fn fill_on_one_replica_is_a_hit_on_the_others() {
                 assert_eq!((&hit.body, hit.header("etag")), (&fetched.body, fetched.header("etag")));
             }
         }
+        // The first member is compared with its own GET.
+        fleet.callers[2].get(&url(&format!("{pool}/virtualMachines/6"))).await;
         let member = fleet.callers[2].get(&url(&format!("{pool}/virtualMachines/7"))).await;
         assert_eq!(member.cache_status(), "hit; detail=member");
-        assert_eq!(fleet.calls(), 2);
+        assert_eq!(fleet.calls(), 3);
     })
     .await;
 }
@@ -131,7 +133,10 @@ async fn hit_costs_one_round_trip_and_one_for_its_record() {
         let addresses: Vec<_> =
             (0..10).map(|number| fleet.arm.group().add_public_ip(&format!("ip-{number}"))).collect();
         let list = fleet.arm.group().network("publicIPAddresses");
+        let compared = fleet.arm.group().add_public_ip("compared");
+        fleet.callers[1].get(&url(&compared)).await;
         fleet.callers[0].get(&url(&list)).await;
+        fleet.callers[1].get(&url(&addresses[0])).await;
         let round_trips = || reading(&fleet.proxies[1], "store_round_trips_total");
         let before = round_trips();
         for id in addresses.iter().chain([&list]) {
