@@ -33,7 +33,9 @@ impl Transport {
             Some(0) => response.map(|_| body::whole("")),
             length => {
                 // `TimeoutBody` hides the length.
-                response.headers_mut().extend(length.map(|length| (header::CONTENT_LENGTH, length.into())));
+                if let Some(length) = length {
+                    response.headers_mut().insert(header::CONTENT_LENGTH, length.into());
+                }
                 inflate(response.map(|body| body::streamed(TimeoutBody::new(stall_timeout, body))))
             }
         };

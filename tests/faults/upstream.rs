@@ -173,6 +173,17 @@ async fn write_with_a_broken_answer_invalidates_and_is_sent_once() {
     }
 }
 
+/// Strict HTTP/2 clients reset a stream that has two.
+#[tokio::test]
+async fn no_header_of_an_answer_is_doubled() {
+    let wire = Wire::new("").await;
+    wire.act(Act::Send(response("", SOUND)));
+    for url in [&snapshot("a"), &snapshot("a"), UNCACHED, POLL] {
+        let headers = wire.caller.get(url).await.headers;
+        assert_eq!(headers.len(), headers.keys_len(), "{url}: {headers:?}");
+    }
+}
+
 #[tokio::test]
 async fn gzip_answer_is_stored_plain() {
     let (wire, url) = (Wire::new("").await, snapshot("a"));
