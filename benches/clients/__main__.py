@@ -70,14 +70,16 @@ def main() -> int:
             if direct and proxied:
                 pairs += [Pair(*case, *rows) for rows in zip(direct, proxied, strict=True)]
     print(table(pairs))
-    return 0 if all(endings) and all(pair.passed for pair in pairs) else 1
+    # A short job's time is mostly its client's start, which varies with the machine's load.
+    passed = all(pair.passed(is_timed=not options.short) for pair in pairs)
+    return 0 if all(endings) and passed else 1
 
 
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="benches/clients/run", description=__doc__)
     add = parser.add_argument
     add("jobs", nargs="*", metavar="JOB", help=f"a name or pattern: {', '.join(JOBS)} [all]")
-    add("--short", action="store_true", help="small estates, for daily use")
+    add("--short", action="store_true", help="small estates; time is flagged, but fails no row")
     add(
         "--page-size", type=_counts, default=[100], metavar="N,...", help="of scale-set lists [100]"
     )

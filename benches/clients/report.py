@@ -12,9 +12,9 @@ class Pair:
     direct: Row
     proxied: Row
 
-    @property
-    def passed(self) -> bool:
-        return not (self.proxied.wrong or worse(self.direct, self.proxied))
+    def passed(self, *, is_timed: bool) -> bool:
+        ways = [way for way in worse(self.direct, self.proxied) if is_timed or way != "time"]
+        return not (self.proxied.wrong or ways)
 
 
 def table(pairs: list[Pair]) -> str:

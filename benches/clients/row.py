@@ -28,6 +28,7 @@ def worse(direct: Row, proxied: Row) -> list[str]:
     ways = {
         "result": bool(proxied.wrong),
         "calls": proxied.calls > direct.calls * FACTOR + SPARE_CALLS,
+        "429s": proxied.throttled > direct.throttled,
         "time": proxied.seconds > direct.seconds * FACTOR + SPARE_SECONDS,
     }
     return [way for way, found in ways.items() if found]

@@ -68,6 +68,7 @@ VM = Workload()
 LIST = Workload([arm.VM_LIST_PATH], arm.vm_list, in_flight=8)
 GZIP_LIST = replace(LIST, gzip=True, in_flight=16)
 UNCACHED = Workload([arm.UNCACHED_PATH], outcome=Outcome.FORWARDED)
+UNCACHED_UNIQUE = replace(UNCACHED, paths=[arm.UNCACHED_PATH.replace("first", UNIQUE)])
 MISS = Workload([arm.vm_path(scale_set=f"pool-{UNIQUE}")], outcome=Outcome.MISS)
 MEMBERS = Workload(_MEMBER_PATHS, listed_at=arm.VM_LIST_PATH)
 
@@ -84,6 +85,7 @@ GOAL_ROWS = [
 WIDE_ROWS = [
     _row("pass-tls", "a path that is never cached", UNCACHED),
     _row("pass-h2", "the same over HTTP/2", replace(UNCACHED, h2=True)),
+    _row("pass-unique", "a new such path every time", UNCACHED_UNIQUE),
     _row("vm-plain", "a VM without TLS", Workload(tls=False)),
     _row(
         "gzip-plain",

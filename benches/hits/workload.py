@@ -44,6 +44,8 @@ class Workload:
     def headers(self) -> dict[str, str]:
         """All but Authorization."""
         headers = {"accept-encoding": "gzip" if self.gzip else "identity"}
+        if self.outcome is Outcome.FORWARDED and not self.put and UNIQUE not in self.paths[0]:
+            headers["cache-control"] = "no-cache"  # Or equal GETs would share a call.
         if self.put:
             headers["content-type"] = "application/json"
         return headers
